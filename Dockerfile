@@ -22,4 +22,4 @@ ENV PATH=/opt/mdh/venv/bin:$PATH MDH_HOME=/data/hub DAGSTER_HOME=/data/dagster D
 HEALTHCHECK --interval=30s --timeout=30s --start-period=120s \
     CMD ["dagster", "api", "grpc-health-check", "--host", "127.0.0.1", "--port", "4000"]
 # The UI has no login, so the image starts no server unless it is told to.
-CMD ["mdh", "run", "-m", "mdh_assets.definitions"]
+CMD ["mdh", "run", "-m", "mdh_assets.examples.definitions"]

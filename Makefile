@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := uv==0.14.0
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo ui test test-slow lint bench pins
+.PHONY: install demo ui test test-slow lint reference bench pins
 
 install: .venv/.installed
 
@@ -32,6 +32,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python docs/generate_reference.py
 
 # Dagster and DVC need different versions of antlr, so each peer has an environment of its own.
 .venv-%/.installed: benchmarks/peers/%.txt | install

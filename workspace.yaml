@@ -1,4 +1,4 @@
 load_from:
   - python_module:
-      module_name: mdh_assets.definitions
+      module_name: mdh_assets.examples.definitions
       location_name: mdh_assets

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from tabulate import tabulate
 
-from mdh_assets.quality import drift, profile
+from mdh_assets.profiling import drift, profile
 
 PAIRS = {200: 500, 2_000: 500, 20_000: 100, 200_000: 20, 1_000_000: 10}
 NUMBERS = ("normal", "uniform", "skewed", "heavy", "counts", "amount", "sparse", "seconds")

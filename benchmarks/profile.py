@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from benchmarks.harness import medians, report
 from benchmarks.workloads import feedback
-from mdh_assets import frames
-from mdh_assets.quality import profile
+from mdh_assets.profiling import profile
+from mdh_assets.tables import frames
 
 
 def wide(columns: int, rows: int) -> pa.Table:

@@ -8,9 +8,9 @@ import pyarrow.csv
 import mdh_assets as mdh
 from benchmarks.harness import medians, report
 from benchmarks.workloads import WORKLOADS, write_csv
-from mdh_assets.quality.conform import Typist
-from mdh_assets.quality.contract import Contract
-from mdh_assets.sources.base import Request
+from mdh_assets.parsing.coercer import Typist
+from mdh_assets.sources.base import ReadRequest
+from mdh_assets.validation.contract import Contract
 
 
 def main() -> None:
@@ -22,7 +22,9 @@ def main() -> None:
         source = mdh.File(path)
 
         def ours():
-            return Typist(contract, source.reading).before_steps(source.read(Request(contract.names)).table)[0]
+            return Typist(contract, source.parse_options).before_steps(source.read(ReadRequest(contract.names)).table)[
+                0
+            ]
 
         def theirs(**options):
             return pyarrow.csv.read_csv(path, parse_options=pyarrow.csv.ParseOptions(**options))

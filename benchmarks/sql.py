@@ -5,8 +5,8 @@ import sqlalchemy as sa
 
 import mdh_assets as mdh
 from benchmarks import harness
-from mdh_assets import frames
-from mdh_assets.sources.base import Request
+from mdh_assets.sources.base import ReadRequest
+from mdh_assets.tables import frames
 from mdh_tests import postgres
 
 ROWS = 1_000_000
@@ -28,7 +28,7 @@ def by_id(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.sort_values("id", ignore_index=True)
 
 
-def compare(title: str, source: mdh.Sql, request: Request, engine: sa.Engine, query: str) -> None:
+def compare(title: str, source: mdh.Sql, request: ReadRequest, engine: sa.Engine, query: str) -> None:
     calls = {
         "pandas.read_sql": lambda: pd.read_sql(sa.text(query), engine, params=PARAMS),
         "Sql, to a DataFrame": lambda: frames.to_frame(source.read(request).table),
@@ -45,13 +45,13 @@ def main() -> None:
         for statement in (f"CREATE TABLE events ({columns})", INSERT.format(first=1, last=ROWS), "VACUUM ANALYZE"):
             postgres.execute(url, statement)
         for title, query in QUERIES.items():
-            compare(title, mdh.Sql(url, query, params=PARAMS), Request(), engine, query)
+            compare(title, mdh.Sql(url, query, params=PARAMS), ReadRequest(), engine, query)
 
         query = QUERIES["1 million rows"]
         source = mdh.Sql(url, query, params=PARAMS, cursor="at")
-        stored = source.read(Request())
+        stored = source.read(ReadRequest())
         postgres.execute(url, INSERT.format(first=ROWS + 1, last=ROWS + 10_000))
-        compare("10,000 more, by cursor", source, Request(previous=lambda: stored), engine, query)
+        compare("10,000 more, by cursor", source, ReadRequest(previous=lambda: stored), engine, query)
 
 
 if __name__ == "__main__":

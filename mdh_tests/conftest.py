@@ -7,10 +7,10 @@ from hypothesis import HealthCheck, settings
 
 import mdh_assets as mdh
 from mdh_assets.cli import main
-from mdh_tests.databases import url  # noqa: F401
-from mdh_tests.inboxes import mailbox, webhook  # noqa: F401
-from mdh_tests.postgres import postgres, postgres_url  # noqa: F401
-from mdh_tests.s3 import either_hub, s3_server, s3_url, team_hub  # noqa: F401
+from mdh_tests.fixtures.databases import url  # noqa: F401
+from mdh_tests.fixtures.inboxes import mailbox, webhook  # noqa: F401
+from mdh_tests.fixtures.postgres import postgres, postgres_url  # noqa: F401
+from mdh_tests.fixtures.s3 import either_hub, s3_server, s3_url, team_hub  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -15,7 +15,7 @@ import pandera.pandas as pa
 import pytest
 
 import mdh_assets as mdh
-from mdh_assets import filesystems
+from mdh_assets.core import filesystems
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -68,18 +68,23 @@ def overwrite(place, data):
             file.write(data)
 
 
+def _missing(reason):
+    """A developer may do without a server or a data set. CI must run every test."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def shared(path):
     """Public data that is kept beside the checkout, not in it."""
     found = ROOT.parent / "shared" / "data" / path
     if not found.exists():
-        pytest.skip(f"the public data set {path} is not beside this checkout")
+        _missing(f"the public data set {path} is not beside this checkout")
     return found
 
 
 def program(name, *also_in):
     found = shutil.which(name, path=os.pathsep.join([*map(str, also_in), os.environ["PATH"]]))
     if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        _missing(f"{name} is not installed")
     return found
 
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 import yaml
 
 import mdh_assets as mdh
-from mdh_tests import postgres
+from mdh_tests.fixtures import postgres
 from mdh_tests.support import BIN, ROOT, background, eventually, free_port
 
 pytestmark = pytest.mark.slow

@@ -1,5 +1,5 @@
 """The example pipelines. Replace this file, or set MDH_PROJECT to a folder with a definitions.py of your own."""
 
-from mdh_assets.definitions import defs
+from mdh_assets.examples.definitions import defs
 
 __all__ = ["defs"]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mdh_assets.automation import webhook
-from mdh_assets.errors import StepError, UsageError
+from mdh_assets.core.errors import StepError, UsageError
 
 Payload = Mapping[str, Any]
 _PLACEHOLDER = re.compile(r"\{(ref|digest|reason|model|idempotency_key)\}")

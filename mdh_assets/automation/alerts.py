@@ -13,16 +13,16 @@ from urllib.parse import unquote, urlsplit
 
 import sqlalchemy as sa
 
-from mdh_assets import settings
 from mdh_assets.automation import webhook as posting
 from mdh_assets.automation.events import KINDS, Event
-from mdh_assets.errors import MdhError, Unavailable, UsageError
-from mdh_assets.hub import impact
-from mdh_assets.hub.storage import Storage
-from mdh_assets.names import as_names
-from mdh_assets.store import history
-from mdh_assets.store import tables as t
-from mdh_assets.store.catalog import insert_missing
+from mdh_assets.core import secrets
+from mdh_assets.core.errors import MdhError, Unavailable, UsageError
+from mdh_assets.core.names import as_names
+from mdh_assets.hub.lineage import impact
+from mdh_assets.store.catalog import history
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog.connection import insert_missing
+from mdh_assets.store.storage import Storage
 
 _TIMEOUT = 10
 _MOST_AT_ONCE = 20
@@ -98,7 +98,7 @@ class Alerts:
         message["From"], message["To"], message["Date"] = self._sender, ", ".join(self._email), formatdate()
         message["Message-ID"] = f"<{event.key}@mdh.invalid>"
         message.set_content(text)
-        url = urlsplit(str(settings.present(self._smtp)))
+        url = urlsplit(str(secrets.resolve(self._smtp)))
         if url.scheme not in ("smtp", "smtps") or not url.hostname:
             raise UsageError("smtp= must be a URL such as smtp://user:password@host:587.")
         try:

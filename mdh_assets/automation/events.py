@@ -10,10 +10,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mdh_assets.model import SOURCE_CHECK, Attempt, Job
-from mdh_assets.pipeline import Pipeline
-from mdh_assets.store import attempts, history
-from mdh_assets.store import tables as t
+from mdh_assets.core.records import SOURCE_CHECK, Attempt, AttemptSpec
+from mdh_assets.pipeline.declaration import Pipeline
+from mdh_assets.store.catalog import attempts, history
+from mdh_assets.store.catalog import tables as t
 
 KINDS = ("failed", "rejected", "schema", "drift", "stale")
 _WARNINGS = {SOURCE_CHECK: ("schema", "its source's columns changed"), "drift": ("drift", "it has drifted")}
@@ -76,7 +76,7 @@ def _event(attempt: Attempt, error: str | None, key: str) -> Event | None:
     if not found:
         return None
     causes = [*filter(None, [error]), *(f"{check.name}: {check.summary}" for check in warnings if not check.blocks)]
-    title = f"{Job(attempt.name, attempt.partition or '')}: {', and '.join(words for _, words in found)}"
+    title = f"{AttemptSpec(attempt.name, attempt.partition or '')}: {', and '.join(words for _, words in found)}"
     cause = "\n".join(causes) or "Its process ended without a result."
     return Event(key, frozenset(kind for kind, _ in found), title, cause, attempt.name, attempt.run_id)
 

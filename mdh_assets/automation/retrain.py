@@ -12,17 +12,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mdh_assets import functions
 from mdh_assets.automation.actions import Command, Webhook
-from mdh_assets.errors import MdhError, NotFound, StepError, UsageError
-from mdh_assets.hub import Hub, diff, insight
-from mdh_assets.model import Version
-from mdh_assets.names import check_name
-from mdh_assets.pipeline import Pipeline
-from mdh_assets.quality import drift, profile
-from mdh_assets.store import history, liveness
-from mdh_assets.store import tables as t
-from mdh_assets.store.catalog import insert_missing
+from mdh_assets.core import functions
+from mdh_assets.core.errors import MdhError, NotFound, StepError, UsageError
+from mdh_assets.core.records import Version
+from mdh_assets.core.refs import check_name
+from mdh_assets.hub import Hub, diff, stats
+from mdh_assets.pipeline.declaration import Pipeline
+from mdh_assets.profiling import drift, profile
+from mdh_assets.store.catalog import history, liveness
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog.connection import insert_missing
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,8 @@ class Retrain:
         reason = f"{new.num_rows:,} rows are new or changed since {baseline.ref}, {needed}"
         if new.num_rows >= self.min_new_rows or not self.on_drift:
             return new.num_rows >= self.min_new_rows, new.num_rows, reason
-        before = insight.profile(hub.storage, baseline)
-        for what, now in (("the data has", insight.profile(hub.storage, version)), ("they have", profile.of(new))):
+        before = stats.profile(hub.storage, baseline)
+        for what, now in (("the data has", stats.profile(hub.storage, version)), ("they have", profile.of(new))):
             if (found := drift.compare(before, now, ignore=version.key, declared={})).drifted:
                 return True, new.num_rows, f"{reason}, but {what} drifted: {replace(found, volume=None).summary}"
         return False, new.num_rows, f"{reason}, and there is no drift"
@@ -167,7 +167,7 @@ class Retrain:
             self.action(decision.version)
         except Exception as error:
             name = functions.name_of(self.action)
-            raise StepError(f"The action {name!r} {functions.blame(error)}.", str(error)) from error
+            raise StepError(f"The action {name!r} {functions.describe_failure(error)}.", str(error)) from error
 
 
 def payload(decision: Decision) -> dict[str, Any]:

@@ -9,15 +9,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mdh_assets.errors import NotFound
+from mdh_assets.core.errors import NotFound
+from mdh_assets.core.records import UNPARTITIONED, Version, stable_metadata
+from mdh_assets.core.refs import Ref
 from mdh_assets.hub import reading
-from mdh_assets.hub.storage import Storage
-from mdh_assets.model import WHOLE, Version, lasting
-from mdh_assets.names import Ref
-from mdh_assets.pipeline import Pipeline
-from mdh_assets.sources.base import Request
-from mdh_assets.store import attempts, history, liveness
-from mdh_assets.store import tables as t
+from mdh_assets.pipeline.declaration import Pipeline
+from mdh_assets.sources.base import ReadRequest
+from mdh_assets.store.catalog import attempts, history, liveness
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.storage import Storage
 
 # Asking a database or an API about every day since the start would not be cheap.
 _RECENT_PARTITIONS = 3
@@ -67,7 +67,7 @@ def check(pipeline: Pipeline, storage: Storage, keys: Sequence[str] | None = Non
 
 def _watched(pipeline: Pipeline) -> list[str]:
     if pipeline.partitions is None:
-        return [WHOLE]
+        return [UNPARTITIONED]
     keys = list(pipeline.partitions.get_partition_keys())
     remote = pipeline.source.is_remote and hasattr(pipeline.partitions, "cron_schedule")
     return keys[-_RECENT_PARTITIONS:] if remote else keys
@@ -75,7 +75,7 @@ def _watched(pipeline: Pipeline) -> list[str]:
 
 def _tokens(pipeline: Pipeline, storage: Storage, keys: Sequence[str]) -> list[str | None]:
     if not pipeline.source.inputs:
-        return [pipeline.source.probe(Request(partition=pipeline.partition(key, known=True))) for key in keys]
+        return [pipeline.source.probe(ReadRequest(partition=pipeline.partition(key, known=True))) for key in keys]
     try:
         versions = [reading.for_run(storage, wanted.ref, None) for wanted in pipeline.source.inputs.values()]
     except NotFound:
@@ -104,6 +104,10 @@ def _judge(
     if failed:
         ended = "failed" if status == "failed" else f"was {status}"
         return True, status == "killed" or bool(last.transient), f"the last attempt {ended}"
-    if head and not head.cause.startswith("rollback") and lasting(head.declared) != lasting(pipeline.declared):
+    if (
+        head
+        and not head.cause.startswith("rollback")
+        and stable_metadata(head.declared) != stable_metadata(pipeline.declared)
+    ):
         return True, False, "the metadata has changed"
     return False, False, "nothing has changed"

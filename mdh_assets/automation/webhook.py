@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from mdh_assets import settings
-from mdh_assets.errors import Unavailable
+from mdh_assets.core import secrets
+from mdh_assets.core.errors import Unavailable
 
 
 def post(url: Any, body: Mapping[str, Any], headers: Mapping[str, Any], timeout: float) -> None:
     """Only a 2xx answer counts. A redirect is not followed, so the headers go to no other host."""
     import requests
 
-    address, sent = str(settings.present(url)), {name: str(settings.present(value)) for name, value in headers.items()}
+    address, sent = str(secrets.resolve(url)), {name: str(secrets.resolve(value)) for name, value in headers.items()}
     try:
         with requests.post(
             address, json=body, headers=sent, timeout=timeout, allow_redirects=False, stream=True

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from mdh_assets.cli import data, diff, graph, look, maintain, output, query, run, start
-from mdh_assets.errors import MdhError
+from mdh_assets.core.errors import MdhError
 
 
 class _Commands(click.Group):

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from mdh_assets.cli import file_options, names, output
+from mdh_assets.core.records import AttemptSpec
 from mdh_assets.hub import Hub
-from mdh_assets.model import Job
 
 
 @click.command()
@@ -27,13 +27,16 @@ def put(
 
     Example: mdh put prices prices.csv --message "March list"
     """
-    from mdh_assets.hub import direct
-    from mdh_assets.sources.file import File
+    from mdh_assets.hub import writing
+    from mdh_assets.sources.files.source import File
 
     hub = Hub()
     with output.progress(f"reading {file}"), file_options.as_flags():
-        outcome = direct.write(
-            hub.storage, Job(name, message=message, force=force), File(file, **file_options.arguments(options)), key=key
+        outcome = writing.write(
+            hub.storage,
+            AttemptSpec(name, message=message, force=force),
+            File(file, **file_options.arguments(options)),
+            key=key,
         )
     attempt = hub.attempt(outcome.attempt_id)
     if as_json:

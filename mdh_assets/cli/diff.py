@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mdh_assets.cli import names, output, rows
-from mdh_assets.errors import UsageError
+from mdh_assets.core.errors import UsageError
 from mdh_assets.hub import Hub
 
 if TYPE_CHECKING:
@@ -71,8 +71,8 @@ def _show(found: Diff, limit: int) -> None:
 
 
 def _show_cells(found: Diff, limit: int) -> None:
+    from mdh_assets.core.records import PARTITION
     from mdh_assets.hub.diff import CHANGED, OLD
-    from mdh_assets.model import PARTITION
 
     changed = found.table("changed", limit)
     key = [name for name in (PARTITION, *found.key) if name in changed.column_names]

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from mdh_assets.cli import output
-from mdh_assets.errors import MdhError
+from mdh_assets.core.errors import MdhError
+from mdh_assets.core.records import CheckResult, Counts
 from mdh_assets.hub import Hub
-from mdh_assets.model import CheckResult, Counts
 
 if TYPE_CHECKING:
-    from mdh_assets.pipeline import Pipeline
+    from mdh_assets.pipeline.declaration import Pipeline
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from mdh_assets.errors import SourceError
+from mdh_assets.core.errors import SourceError
 
 _FLAGS = [
     click.option("--encoding", help="Such as cp1252. The default is utf-8."),

@@ -9,7 +9,7 @@ import click
 
 from mdh_assets.cli import names, output
 from mdh_assets.hub import Hub
-from mdh_assets.hub.lineage import Lineage
+from mdh_assets.hub.lineage.graph import Lineage
 
 _BRANCHES = 20
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from mdh_assets.cli import names, output, rows
+from mdh_assets.core.records import Attempt, Version
 from mdh_assets.hub import Hub
-from mdh_assets.model import Attempt, Version
 
 _limit = click.option("--limit", "-n", type=click.IntRange(1), help="Show at most this many.")
 _partition = click.option("--partition", metavar="KEY", help="Only this partition.")
@@ -109,12 +109,12 @@ def show(ref: str, as_json: bool) -> None:
 
     Example: mdh show feedback@1.4
     """
-    from mdh_assets.hub import insight
+    from mdh_assets.hub import stats
 
     hub = Hub()
     version = hub.version(ref)
     attempt, columns, partitions = (hub.attempt(version.attempt_id), hub.columns(version), hub.partitions(version))
-    profile = insight.profile(hub.storage, version).summary()
+    profile = stats.profile(hub.storage, version).summary()
     if as_json:
         more = {"columns": columns, "profile": profile, "partitions": partitions, "attempt": attempt}
         return output.as_json(output.plain(version) | more)
@@ -185,9 +185,9 @@ def rejects(ref: str, partition: str | None, limit: int | None, as_json: bool) -
 
     Example: mdh rejects feedback --limit 50
     """
+    from mdh_assets.core.records import FILE, ROW, RULES
     from mdh_assets.hub import reading
-    from mdh_assets.model import FILE, ROW, RULES
-    from mdh_assets.quality.ledger import rows_by_rule
+    from mdh_assets.steps.row_tracker import rows_by_rule
 
     found = reading.rejects(Hub().storage, ref, partition)
     if as_json:

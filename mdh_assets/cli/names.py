@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from mdh_assets.errors import MdhError
+from mdh_assets.core.errors import MdhError
 from mdh_assets.hub import Hub
 
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import click
 
-from mdh_assets.errors import MdhError, UsageError
-from mdh_assets.model import Attempt, Origin, Version
+from mdh_assets.core.errors import MdhError, UsageError
+from mdh_assets.core.records import Attempt, Origin, Version
 
 _WANTS_JSON = "mdh.json"
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

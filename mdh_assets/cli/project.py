@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mdh_assets import functions
 from mdh_assets.cli import output
-from mdh_assets.errors import MdhError, UsageError
+from mdh_assets.core import functions
+from mdh_assets.core.errors import MdhError, UsageError
 
 if TYPE_CHECKING:
     from mdh_assets.orchestration.launch import Project
@@ -32,7 +32,7 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @dataclass(frozen=True)
-class Target:
+class CodeLocation:
     file: str | None = None
     module: str | None = None
 
@@ -54,7 +54,9 @@ class Target:
         except MdhError:
             raise
         except Exception as error:
-            raise UsageError(f"Loading {self.file or self.module} {functions.blame(error)}: {error}") from None
+            raise UsageError(
+                f"Loading {self.file or self.module} {functions.describe_failure(error)}: {error}"
+            ) from None
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -67,22 +69,22 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def find(file: str | None, module: str | None) -> Target:
+def find(file: str | None, module: str | None) -> CodeLocation:
     if file and module:
         raise UsageError("Give -f or -m, not both.")
     if file or module:
-        return Target(file, module)
+        return CodeLocation(file, module)
     for name, read in (("workspace.yaml", _from_workspace), ("pyproject.toml", _from_pyproject)):
-        if Path(name).is_file() and (target := read(Path(name).read_text())):
-            return target
+        if Path(name).is_file() and (location := read(Path(name).read_text())):
+            return location
     if Path("definitions.py").is_file():
-        return Target(file="definitions.py")
+        return CodeLocation(file="definitions.py")
     raise UsageError(
         "No pipelines were found here. Name them with -f FILE or -m MODULE, or put them in definitions.py."
     )
 
 
-def _from_workspace(text: str) -> Target | None:
+def _from_workspace(text: str) -> CodeLocation | None:
     import yaml
 
     try:
@@ -92,10 +94,10 @@ def _from_workspace(text: str) -> Target | None:
         module = module["module_name"] if isinstance(module, dict) else module
     except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):
         raise UsageError("workspace.yaml does not name exactly one code location. Choose one with -f or -m.") from None
-    return Target(file, module) if file or module else None
+    return CodeLocation(file, module) if file or module else None
 
 
-def _from_pyproject(text: str) -> Target | None:
+def _from_pyproject(text: str) -> CodeLocation | None:
     try:
         tool = tomllib.loads(text).get("tool", {})
     except tomllib.TOMLDecodeError as error:
@@ -103,4 +105,4 @@ def _from_pyproject(text: str) -> Target | None:
     project = tool.get("dg", {}).get("project", {})
     default = f"{project['root_module']}.definitions" if "root_module" in project else None
     module = tool.get("dagster", {}).get("module_name") or project.get("code_location_target_module") or default
-    return Target(module=module) if module else None
+    return CodeLocation(module=module) if module else None

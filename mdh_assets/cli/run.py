@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mdh_assets.cli import dry, output, project
-from mdh_assets.errors import UsageError
+from mdh_assets.core.errors import UsageError
 from mdh_assets.hub import Hub
 
 if TYPE_CHECKING:
     from mdh_assets.automation.staleness import Staleness
     from mdh_assets.orchestration.launch import Launched
-    from mdh_assets.pipeline import Pipeline
+    from mdh_assets.pipeline.declaration import Pipeline
 
 _REPORT = click.Path(dir_okay=False, path_type=Path)
 
@@ -150,8 +150,8 @@ def ui(file: str | None, module: str | None, port: int) -> None:
     """
     from mdh_assets.orchestration import launch
 
-    target = project.find(file, module)
-    where = ["-f", target.file] if target.file else ["-m", str(target.module)]
+    location = project.find(file, module)
+    where = ["-f", location.file] if location.file else ["-m", str(location.module)]
     if not (file or module) and Path("workspace.yaml").is_file():
         where = ["-w", "workspace.yaml"]
     settings = {"DAGSTER_HOME": str(launch.dagster_home(Hub())), "DAGSTER_DISABLE_TELEMETRY": "1"}

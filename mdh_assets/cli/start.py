@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from mdh_assets.cli import file_options, output
-from mdh_assets.errors import UsageError
-from mdh_assets.hub.storage import FOLDER
+from mdh_assets.core.errors import UsageError
+from mdh_assets.store.storage import FOLDER
 
 _TEMPLATE = Path(__file__).parent / "template"
 _DEFS = Path("pipelines/defs")
@@ -63,10 +63,10 @@ def add(file: str, name: str | None, as_json: bool, **given: Any) -> None:
 
     Example: mdh add exports/orders.csv
     """
-    from mdh_assets.names import check_name
-    from mdh_assets.quality import suggestion
-    from mdh_assets.sources.base import Request
-    from mdh_assets.sources.file import File
+    from mdh_assets.core.refs import check_name
+    from mdh_assets.sources.base import ReadRequest
+    from mdh_assets.sources.files.source import File
+    from mdh_assets.validation import suggestion
 
     if not _DEFS.is_dir():
         raise UsageError("This folder is not a project. Go to one that `mdh init DIR` made, or run `mdh init .` here.")
@@ -77,8 +77,8 @@ def add(file: str, name: str | None, as_json: bool, **given: Any) -> None:
     options = file_options.arguments(given)
     with output.progress(f"reading {file}"), file_options.as_flags():
         source = File(file, **options)
-        raw = source.read(Request())
-        typed, nulls, gaps = suggestion.typed(raw.table, raw.origins, source.reading)
+        raw = source.read(ReadRequest())
+        typed, nulls, gaps = suggestion.typed(raw.table, raw.origins, source.parse_options)
     options |= {"nulls": nulls} if nulls else {}
     if not typed.num_rows:
         raise UsageError(f"{file} has no rows to infer a contract from. Add a file that has some.")

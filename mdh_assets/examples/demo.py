@@ -46,7 +46,9 @@ def main() -> None:
     mdh_command("log", feedback.name, "--limit", "2")
 
     heading("The other examples: daily click events, texts from SQL, and tickets from a function.")
-    mdh_command("run", "user_sessions", "training_text", "tickets", "--partition", "..", "-m", "mdh_assets.definitions")
+    mdh_command(
+        "run", "user_sessions", "training_text", "tickets", "--partition", "..", "-m", "mdh_assets.examples.definitions"
+    )
 
     heading("The old version reads back, row for row.")
     again = hub.read(first.ref)

@@ -9,28 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from mdh_assets.errors import NotFound, UsageError
-from mdh_assets.hub.impact import Effect, impact
-from mdh_assets.hub.lineage import Lineage, trace
-from mdh_assets.hub.storage import Storage
-from mdh_assets.model import Attempt, Column, Job, Version
-from mdh_assets.names import Names, Ref, as_names, check_tag
-from mdh_assets.store import attempts, history, liveness
-from mdh_assets.store import tables as t
+from mdh_assets.core.errors import NotFound, UsageError
+from mdh_assets.core.names import Names, as_names
+from mdh_assets.core.records import Attempt, AttemptSpec, Column, Version
+from mdh_assets.core.refs import Ref, check_tag
+from mdh_assets.hub.lineage.graph import Lineage, trace
+from mdh_assets.hub.lineage.impact import Dependent, impact
+from mdh_assets.store.catalog import attempts, history, liveness
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.storage import Storage
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
     import pyarrow.dataset as ds
 
-    from mdh_assets.hub.copy import Copied
     from mdh_assets.hub.diff import Diff
-    from mdh_assets.hub.erase_plan import Erased
-    from mdh_assets.hub.gc import Cleanup
-    from mdh_assets.hub.verify import Findings
-    from mdh_assets.quality.drift import Drift
-    from mdh_assets.quality.gates import Gate, GateFunction
+    from mdh_assets.hub.maintenance.copy import Copied
+    from mdh_assets.hub.maintenance.erase_plan import Erased
+    from mdh_assets.hub.maintenance.gc import Cleanup
+    from mdh_assets.hub.maintenance.verify import VerifyReport
+    from mdh_assets.profiling.drift import Drift
     from mdh_assets.sources.base import Source
+    from mdh_assets.validation.gates import Gate, GateFunction
 
 
 class Hub:
@@ -62,9 +63,9 @@ class Hub:
         only_meta: bool = False,
     ) -> Version:
         """Checks and publishes a frame, an Arrow table or a `File`. Returns the head if nothing changed."""
-        from mdh_assets.hub.direct import write
+        from mdh_assets.hub.writing import write
 
-        job = Job(name, message=message, force=force, only_meta=only_meta)
+        job = AttemptSpec(name, message=message, force=force, only_meta=only_meta)
         return write(self.storage, job, df, schema=schema, key=key, meta=meta, gates=gates).version
 
     def read(
@@ -80,8 +81,8 @@ class Hub:
 
         `used_by` names the model or program that reads, for lineage, and keeps the version from clean-up.
         """
-        from mdh_assets import frames
         from mdh_assets.hub import reading
+        from mdh_assets.tables import frames
 
         version = self._used(ref, used_by, columns)
         return frames.to_frame(reading.table(self.storage, version, columns, filters, partitions))
@@ -111,8 +112,8 @@ class Hub:
 
     def rejects(self, ref: str | Version, *, partition: str | None = None) -> pd.DataFrame:
         """The rows that the last attempt rejected or, for a ref with '@', that were rejected in making it."""
-        from mdh_assets import frames
         from mdh_assets.hub import reading
+        from mdh_assets.tables import frames
 
         return frames.to_frame(reading.rejects(self.storage, ref, partition))
 
@@ -187,14 +188,14 @@ class Hub:
         """Statistics by column, from the catalog alone. `estimates` names the figures that come from a sample."""
         import pandas as pd
 
-        from mdh_assets.hub import insight
+        from mdh_assets.hub import stats
 
-        return pd.DataFrame(insight.profile(self.storage, self.version(ref), partitions).summary())
+        return pd.DataFrame(stats.profile(self.storage, self.version(ref), partitions).summary())
 
     def drift(self, a: str | Version, b: str | Version) -> Drift:
-        from mdh_assets.hub import insight
+        from mdh_assets.hub import stats
 
-        return insight.drift(self.storage, self.version(a), self.version(b))
+        return stats.drift(self.storage, self.version(a), self.version(b))
 
     def diff(self, a: str | Version, b: str | Version, *, key: Names = None) -> Diff:
         """What changed from `a` to `b`: by `key`, by default the versions' own, or else by whole row."""
@@ -204,8 +205,8 @@ class Hub:
 
     def sql(self, query: str) -> pd.DataFrame:
         """Queries the audit views and any version, as docs/audit.md describes."""
-        from mdh_assets import frames
         from mdh_assets.hub import query as querying
+        from mdh_assets.tables import frames
 
         return frames.to_frame(querying.query(self.storage, query))
 
@@ -213,7 +214,7 @@ class Hub:
         """The graph around a version, or behind a consumer such as "churn:7"."""
         return trace(self.storage, ref)
 
-    def impact(self, ref: str | Version, *, column: str | None = None) -> list[Effect]:
+    def impact(self, ref: str | Version, *, column: str | None = None) -> list[Dependent]:
         """What depends on a dataset or, with '@', on one version; or on one column of either."""
         return impact(self.storage, ref, column)
 
@@ -225,9 +226,9 @@ class Hub:
             history.set_tag(db, version, tag)
             return history.by_id(db, version.id)
 
-    def verify(self) -> Findings:
+    def verify(self) -> VerifyReport:
         """Reads every part, and checks it against the catalog."""
-        from mdh_assets.hub.verify import verify
+        from mdh_assets.hub.maintenance.verify import verify
 
         return verify(self.storage)
 
@@ -240,25 +241,25 @@ class Hub:
         apply: bool = False,
     ) -> Cleanup:
         """Says, or with `apply` does, what retention allows. docs/maintenance.md has the rules."""
-        from mdh_assets.hub.gc import collect
+        from mdh_assets.hub.maintenance.gc import collect
 
         return collect(self.storage, keep, keep_for, grace, apply)
 
     def copy(self, destination: Hub) -> Copied:
         """Makes an empty hub, or an earlier copy of this one, the same as this one is now."""
-        from mdh_assets.hub.copy import copy
+        from mdh_assets.hub.maintenance.copy import copy
 
         return copy(self.storage, destination.storage)
 
     def erase(self, name: str, column: str, value: Any, *, apply: bool = True) -> Erased:
         """Removes the rows with this value from all history of a dataset, and of those derived from it."""
-        from mdh_assets.hub.erase import erase
+        from mdh_assets.hub.maintenance.erase import erase
 
         return erase(self.storage, name, column, value, apply)
 
     def rollback(self, ref: str | Version, *, message: str | None = None) -> Version:
         """Makes an earlier version's rows `latest` again, as a new version."""
-        from mdh_assets.hub.direct import roll_back
+        from mdh_assets.hub.writing import roll_back
 
         target = self.version(ref)
         if target.stage != "validated" or Ref.parse(ref).at is None:

@@ -14,18 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from mdh_assets import frames
-from mdh_assets.errors import NotFound, UsageError, suggest
-from mdh_assets.hub import causes
-from mdh_assets.hub.storage import Storage
-from mdh_assets.model import PARTITION, WHOLE, Part, Version, as_html
-from mdh_assets.names import as_names
-from mdh_assets.quality import comparison, schema_change
-from mdh_assets.store import history, slices
-from mdh_assets.store import tables as t
+from mdh_assets.core.errors import NotFound, UsageError, suggest
+from mdh_assets.core.names import as_names
+from mdh_assets.core.records import PARTITION, UNPARTITIONED, Part, Version, as_html
+from mdh_assets.hub.lineage import causes
+from mdh_assets.store.catalog import history, manifests
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.storage import Storage
+from mdh_assets.tables import comparison, frames
+from mdh_assets.validation import schema_change
 
 if TYPE_CHECKING:
-    from mdh_assets.quality.drift import Drift
+    from mdh_assets.profiling.drift import Drift
 
 Kind = Literal["added", "removed", "changed"]
 CHANGED, OLD = "_changed", "_old_"
@@ -107,9 +107,9 @@ class Diff:
 
     @cached_property
     def drift(self) -> Drift:
-        from mdh_assets.hub import insight
+        from mdh_assets.hub import stats
 
-        return insight.drift(self._storage, self.a, self.b)
+        return stats.drift(self._storage, self.a, self.b)
 
     def table(self, kind: Kind, limit: int | None = None) -> pa.Table:
         """The first rows of `added`, `removed` or `changed`, in Arrow."""
@@ -194,16 +194,16 @@ def _have_rows(storage: Storage, *versions: Version) -> bool:
 
 def _sides(storage: Storage, a: Version, b: Version, with_rows: bool = True) -> tuple[_Side, _Side]:
     with storage.catalog.reading() as db:
-        schemas = [slices.load_schema(db, version.schema_id) for version in (a, b)]
+        schemas = [manifests.load_schema(db, version.schema_id) for version in (a, b)]
         members = [history.members(db, version) for version in (a, b)]
         # Rows cannot be matched within partitions that the versions cut differently.
-        by_partition = all(WHOLE not in side for side in members) and (
+        by_partition = all(UNPARTITIONED not in side for side in members) and (
             a.structure.get("partitions") == b.structure.get("partitions")
         )
         digests = [{key: member.digest for key, member in side.items()} for side in members]
         old, new = (
             [
-                (key if by_partition else WHOLE, part)
+                (key if by_partition else UNPARTITIONED, part)
                 for key, member in side.items()
                 if with_rows and (not by_partition or others.get(key) != member.digest)
                 for part in history.parts(db, [member.slice_id])

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from datetime import date
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from mdh_assets import arrow, frames
-from mdh_assets.errors import UsageError
+from mdh_assets.core.errors import UsageError
+from mdh_assets.core.records import Part, Version
 from mdh_assets.hub import reading
-from mdh_assets.hub.storage import Storage
-from mdh_assets.model import Part, Version
-from mdh_assets.quality.cells import patched, quick_cast, to_mask
-from mdh_assets.store.encoding import parquet_options
+from mdh_assets.store.parts.encoding import parquet_options
+from mdh_assets.store.storage import Storage
+from mdh_assets.tables import arrow, formatting, frames
+from mdh_assets.tables.masks import patched, quick_cast, to_mask
 
 _TEXT = pa.large_string()
 # What a spreadsheet would run. A plain signed number is harmless, and stays as it is.
@@ -89,7 +88,7 @@ def _csv(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
         columns = [_csv_column(column) for column in table.columns]
         if len(columns) == 1 and columns[0].null_count:
             # Readers skip the empty line that a null would be.
-            columns = [arrow.as_text(columns[0]).fill_null("")]
+            columns = [formatting.column_as_text(columns[0]).fill_null("")]
         return pa.table(columns, names=names)
 
     with pa.OSFile(str(path), "wb") as file:
@@ -104,7 +103,7 @@ def _csv_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_duration(column.type):
         return pa.chunked_array([pa.array(column.to_pandas().astype("str"), pa.large_string())])
     if pa.types.is_nested(column.type) or arrow.type_name(column.type) == "binary":
-        return arrow.as_text(column)
+        return formatting.column_as_text(column)
     return column
 
 
@@ -120,7 +119,7 @@ def _json_lines(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> No
     with path.open("wb") as file:
         for table in tables:
             cells = [_json_cells(column).fill_null("null") for column in table.columns]
-            for chunk in arrow.concatenated(*chain(*zip(keys, cells, strict=True)), "}\n").chunks if cells else ():
+            for chunk in formatting.join_text(*chain(*zip(keys, cells, strict=True)), "}\n").chunks if cells else ():
                 file.write(arrow.offsets_and_data(chunk)[1].data)
 
 
@@ -131,24 +130,20 @@ def _json_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column.cast(_TEXT)
     if arrow.is_text(type_):
         text = column.cast(_TEXT)
-        quick, odd = arrow.concatenated('"', text, '"'), pc.match_substring_regex(text, r'["\\\x00-\x1f]')
+        quick, odd = formatting.join_text('"', text, '"'), pc.match_substring_regex(text, r'["\\\x00-\x1f]')
     elif type_ == pa.float64():
         quick = column.cast(_TEXT)
         # Without its point, a whole float would be read back as an integer.
         odd = pc.invert(pc.match_substring(quick, "."))
     elif kinds.is_timestamp(type_) and type_.tz is None and (whole := quick_cast(column, pa.timestamp("s"))):
-        return arrow.concatenated('"', pc.binary_replace_slice(whole.cast(_TEXT), 10, 11, "T"), '"')
+        return formatting.join_text('"', pc.binary_replace_slice(whole.cast(_TEXT), 10, 11, "T"), '"')
     else:
         quick, odd = pa.chunked_array([pa.nulls(len(column), _TEXT)]), column.is_valid()
     odd = to_mask(odd)
     return patched(quick, odd, pa.array(map(_encode, column.filter(odd).to_pylist()), _TEXT)) if odd.any() else quick
 
 
-def _spelt(value: Any) -> str:
-    return value.hex() if isinstance(value, bytes) else value.isoformat() if isinstance(value, date) else str(value)
-
-
-_encode = json.JSONEncoder(default=_spelt, ensure_ascii=False, separators=(",", ":")).encode
+_encode = json.JSONEncoder(default=formatting.JSON_EXPORT.value, ensure_ascii=False, separators=(",", ":")).encode
 
 
 def _workbook(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
@@ -181,7 +176,7 @@ def _sheet_cells(column: pa.ChunkedArray) -> list[Any]:
         times = column.to_pandas().dropna()
         if (times.dt.year.gt(1900) & times.eq(times.dt.floor("s"))).all():
             return list(column.to_pylist())
-    return list(arrow.as_text(column if arrow.is_text(type_) else _csv_column(column)).to_pylist())
+    return list(formatting.column_as_text(column if arrow.is_text(type_) else _csv_column(column)).to_pylist())
 
 
 _WRITERS: dict[str, Callable[[Path, pa.Schema, Iterator[pa.Table]], None]] = {

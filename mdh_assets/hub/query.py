@@ -9,12 +9,12 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from mdh_assets.errors import Damaged, NotFound, UsageError, suggest
+from mdh_assets.core.errors import Damaged, NotFound, UsageError, suggest
+from mdh_assets.core.refs import Ref
 from mdh_assets.hub import reading
-from mdh_assets.hub.storage import Storage
 from mdh_assets.hub.views import VIEWS
-from mdh_assets.names import Ref
-from mdh_assets.store import history
+from mdh_assets.store.catalog import history
+from mdh_assets.store.storage import Storage
 
 # DuckDB sees only what it is handed: no files, no downloads and no Python variables.
 _SEALED = ("autoinstall_known_extensions", "autoload_known_extensions", "enable_external_access")

@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from mdh_assets import arrow, stacking
-from mdh_assets.errors import NotFound, UsageError, suggest
-from mdh_assets.hub.storage import Storage
-from mdh_assets.model import FILE, PARTITION, ROW, RULES, Part, Version
-from mdh_assets.names import Names, Ref, as_names
-from mdh_assets.store import attempts, digest, history, slices
-from mdh_assets.store import tables as t
-from mdh_assets.store.history import Member
+from mdh_assets.core.errors import NotFound, UsageError, suggest
+from mdh_assets.core.names import Names, as_names
+from mdh_assets.core.records import FILE, PARTITION, ROW, RULES, Part, Version
+from mdh_assets.core.refs import Ref
+from mdh_assets.store.catalog import attempts, history, manifests
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog.history import Member
+from mdh_assets.store.storage import Storage
+from mdh_assets.tables import arrow, concatenation, digest
 
 
 def for_run(storage: Storage, ref: Ref, run_id: str | None) -> Version:
@@ -59,7 +60,7 @@ def chosen(db: sa.Connection, version: Version, partitions: Names) -> list[Membe
 def locate(storage: Storage, version: Version, partitions: Names = None) -> tuple[pa.Schema, list[Part]]:
     with storage.catalog.reading() as db:
         parts = history.parts(db, [member.slice_id for member in chosen(db, version, partitions)])
-        return slices.load_schema(db, version.schema_id), parts
+        return manifests.load_schema(db, version.schema_id), parts
 
 
 def table(
@@ -99,7 +100,7 @@ def _in_utc(value: Any) -> Any:
 
 def of_slice(storage: Storage, slice_id: int, what: str) -> pa.Table:
     with storage.catalog.reading() as db:
-        content = slices.load(db, slice_id)
+        content = manifests.load(db, slice_id)
     return storage.parts.read(content.schema, content.parts, what)
 
 
@@ -135,4 +136,4 @@ def rejects(storage: Storage, text: str | Version, partition: str | None) -> pa.
             found.append(rows.append_column(PARTITION, pa.repeat(key, rows.num_rows)) if key else rows)
     if not found:
         return pa.schema({RULES: pa.large_string(), FILE: pa.large_string(), ROW: pa.int64()}).empty_table()
-    return stacking.stack(found)
+    return concatenation.concatenate(found)

@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from mdh_assets.hub.storage import Storage
-from mdh_assets.model import Counts, Version
-from mdh_assets.store import attempts, history
-from mdh_assets.store import tables as t
+from mdh_assets.core.records import Counts, Version
+from mdh_assets.store.catalog import attempts, history
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.storage import Storage
 
 _TEXT, _INT, _REAL, _FLAG, _TIME = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us", "UTC")
 _NAMES = pa.list_(_TEXT)
@@ -90,13 +90,13 @@ def _checks(storage: Storage) -> pa.Table:
 
 
 def _column_stats(storage: Storage) -> pa.Table:
-    from mdh_assets.hub import insight
+    from mdh_assets.hub import stats
 
     rows = []
     summaries: dict[str, list[dict[str, Any]]] = {}
     for version in _every_version(storage):
         if version.digest not in summaries:
-            summaries[version.digest] = [_of_column(column) for column in insight.profile(storage, version).summary()]
+            summaries[version.digest] = [_of_column(column) for column in stats.profile(storage, version).summary()]
         rows += [_of_version(version) | column for column in summaries[version.digest]]
     counts = {"rows": _INT, "nulls": _INT, "null_rate": _REAL, "distinct_values": _INT}
     spread = dict.fromkeys(("min", "max", "mean", "p05", "p25", "p50", "p75", "p95"), _REAL)

@@ -6,14 +6,16 @@ from typing import Any
 
 import dagster as dg
 
-from mdh_assets import functions, stages
-from mdh_assets.errors import MdhError
-from mdh_assets.hub import Hub, door
-from mdh_assets.model import SOURCE_CHECK, WHOLE, CheckResult
-from mdh_assets.names import STAGES, Stage
+from mdh_assets.core import functions
+from mdh_assets.core.errors import MdhError
+from mdh_assets.core.records import SOURCE_CHECK, UNPARTITIONED, CheckResult
+from mdh_assets.core.refs import STAGES, Stage
+from mdh_assets.hub import Hub
 from mdh_assets.orchestration import reporting
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY, hub_of
-from mdh_assets.pipeline import Pipeline
+from mdh_assets.pipeline import runner
+from mdh_assets.pipeline.declaration import Pipeline
+from mdh_assets.publishing import publisher
 
 FORCE_TAG, MESSAGE_TAG, TOKEN_TAG = "mdh/force", "mdh/message", "mdh/token"
 FIRST_RETRY_SECONDS = 5
@@ -105,7 +107,7 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
     hub = hub_of(context)
     selected = [stage for stage in STAGES if asset_key(pipeline.name, stage) in context.selected_asset_keys]
     tags = context.run.tags
-    partition = context.partition_key if pipeline.partitions and context.has_partition_key else WHOLE
+    partition = context.partition_key if pipeline.partitions and context.has_partition_key else UNPARTITIONED
     job = pipeline.job(
         partition,
         run_id=context.run.run_id,
@@ -117,14 +119,14 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
     run, failure = None, None
     checks: list[CheckResult] = []
     try:
-        run = stages.Run(pipeline, hub.storage, job)
+        run = runner.Run(pipeline, hub.storage, job)
         if selected:
             run.execute(selected)
         if SOURCE_CHECK in wanted and "raw" not in selected:
             checks.append(run.last_source_check())
         if wanted - {SOURCE_CHECK} and "validated" not in selected:
             checks += run.rehearse(from_source=False).checks
-            door.refuse_unless_passed(job, checks)
+            publisher.refuse_unless_passed(job, checks)
     except MdhError as error:
         failure = reporting.failure(error, pipeline.name)
     if failure and failure.allow_retries and context.retry_number < pipeline.retries:
@@ -148,7 +150,7 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
         raise failure
 
 
-def _metadata(hub: Hub, run: stages.Run, outcome: door.Outcome) -> dict[str, Any]:
+def _metadata(hub: Hub, run: runner.Run, outcome: publisher.StageResult) -> dict[str, Any]:
     version = outcome.version
     metadata = reporting.of_outcome(hub, outcome, bool(run.job.partition))
     if version.stage == "raw":

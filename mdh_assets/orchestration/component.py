@@ -10,14 +10,14 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from mdh_assets.errors import UsageError, suggest
-from mdh_assets.orchestration.assemble import definitions
-from mdh_assets.pipeline import Pipeline
-from mdh_assets.quality import gates as gating
-from mdh_assets.sources.file import File
+from mdh_assets.core.errors import UsageError, suggest
+from mdh_assets.orchestration.definitions import definitions
+from mdh_assets.pipeline.declaration import Pipeline
+from mdh_assets.sources.files.source import File
 from mdh_assets.sources.function import Function
-from mdh_assets.sources.http import Http
-from mdh_assets.sources.sql import Sql
+from mdh_assets.sources.http.source import Http
+from mdh_assets.sources.sql.source import Sql
+from mdh_assets.validation import gates as gating
 
 _SOURCES: dict[str, Callable[..., Any]] = {
     "file": File,

@@ -6,12 +6,12 @@ import dagster as dg
 import pyarrow as pa
 from pydantic import PrivateAttr
 
-from mdh_assets import frames
-from mdh_assets.errors import MdhError, NotFound, UsageError
-from mdh_assets.hub import Hub, direct, reading
-from mdh_assets.model import WHOLE, Job, Version
-from mdh_assets.names import Ref
+from mdh_assets.core.errors import MdhError, NotFound, UsageError
+from mdh_assets.core.records import UNPARTITIONED, AttemptSpec, Version
+from mdh_assets.core.refs import Ref
+from mdh_assets.hub import Hub, reading, writing
 from mdh_assets.orchestration import reporting
+from mdh_assets.tables import frames
 
 IO_MANAGER_KEY = "mdh_io_manager"
 
@@ -38,13 +38,16 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
             return
         hub, name = self.hub(), _dataset_name(context)
         try:
-            partition, partitions = WHOLE, None
+            partition, partitions = UNPARTITIONED, None
             if context.has_asset_partitions:
                 if len(context.asset_partition_keys) != 1:
                     raise UsageError(f"{name} was given one frame for many partitions. Run one partition at a time.")
-                partition, partitions = (context.asset_partition_key, direct.partitioning(context.asset_partitions_def))
-            job = Job(name, partition, run_id=context.run_id)
-            outcome = direct.write(
+                partition, partitions = (
+                    context.asset_partition_key,
+                    writing.partitioning(context.asset_partitions_def),
+                )
+            job = AttemptSpec(name, partition, run_id=context.run_id)
+            outcome = writing.write(
                 hub.storage,
                 job,
                 obj,

@@ -12,16 +12,16 @@ from types import ModuleType
 
 import dagster as dg
 
-from mdh_assets.errors import MdhError, NotFound, UsageError, suggest
+from mdh_assets.core.errors import MdhError, NotFound, UsageError, suggest
+from mdh_assets.core.records import Attempt
+from mdh_assets.core.refs import STAGES
 from mdh_assets.hub import Hub
-from mdh_assets.model import Attempt
-from mdh_assets.names import STAGES
-from mdh_assets.orchestration.assemble import definitions
 from mdh_assets.orchestration.assets import asset_key, pipeline_of
+from mdh_assets.orchestration.definitions import definitions
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY
-from mdh_assets.pipeline import Pipeline
-from mdh_assets.store import attempts
-from mdh_assets.store import tables as t
+from mdh_assets.pipeline.declaration import Pipeline
+from mdh_assets.store.catalog import attempts
+from mdh_assets.store.catalog import tables as t
 
 _SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -7,11 +7,11 @@ from typing import Any
 
 import dagster as dg
 
-from mdh_assets.errors import MdhError
+from mdh_assets.core.errors import MdhError
+from mdh_assets.core.records import CheckResult, Column, Counts, Origin, Version
 from mdh_assets.hub import Hub
-from mdh_assets.hub.door import Outcome
-from mdh_assets.model import CheckResult, Column, Counts, Origin, Version
-from mdh_assets.quality.profile import Profile
+from mdh_assets.profiling.profile import Profile
+from mdh_assets.publishing.publisher import StageResult
 
 
 def table_schema(columns: Sequence[Column]) -> dg.TableSchema:
@@ -33,7 +33,7 @@ def of_version(hub: Hub, version: Version) -> dict[str, Any]:
     return metadata
 
 
-def of_outcome(hub: Hub, outcome: Outcome, partitioned: bool) -> dict[str, Any]:
+def of_outcome(hub: Hub, outcome: StageResult, partitioned: bool) -> dict[str, Any]:
     metadata = of_version(hub, outcome.version)
     if not outcome.is_new:
         metadata["change"] = "none"

@@ -14,7 +14,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from mdh_assets.hub.lineage import Lineage
+from mdh_assets.hub.lineage.graph import Lineage
 
 NOW, BEFORE, BAD = "#3b4cca", "#a9b0c3", "#c8372d"
 _STYLE: Any = {

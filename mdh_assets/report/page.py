@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 import pyarrow as pa
 
-from mdh_assets import arrow
-from mdh_assets.errors import NotFound
-from mdh_assets.hub import Hub, insight, reading
+from mdh_assets.core.errors import NotFound
+from mdh_assets.core.records import RULES, Attempt, Version
+from mdh_assets.core.refs import Ref
+from mdh_assets.hub import Hub, reading, stats
 from mdh_assets.hub.diff import Kind
-from mdh_assets.model import RULES, Attempt, Version
-from mdh_assets.names import Ref
-from mdh_assets.quality.ledger import rows_by_rule
 from mdh_assets.report import charts
+from mdh_assets.steps.row_tracker import rows_by_rule
+from mdh_assets.tables import formatting
 
 _HISTORY, _COLUMNS, _ROWS = 30, 40, 5
 _KINDS: tuple[Kind, ...] = ("added", "removed", "changed")
@@ -70,7 +70,7 @@ def _number(value: Any) -> str:
 
 
 def _cells(table: pa.Table) -> dict[str, Any]:
-    columns = [arrow.as_text(column).to_pylist() for column in table.slice(0, _ROWS).columns]
+    columns = [formatting.column_as_text(column).to_pylist() for column in table.slice(0, _ROWS).columns]
     return {"names": table.column_names, "rows": list(zip(*columns, strict=True))}
 
 
@@ -88,7 +88,7 @@ def _check_history(attempts: Sequence[Attempt]) -> dict[str, list[Any]]:
 
 def _columns(hub: Hub, version: Version, previous: Version | None) -> list[dict[str, Any]]:
     summaries = {
-        v.label: {column["column"]: column for column in insight.profile(hub.storage, v).summary()}
+        v.label: {column["column"]: column for column in stats.profile(hub.storage, v).summary()}
         for v in filter(None, (version, previous))
     }
     found = []

@@ -6,24 +6,18 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 
+import pandas as pd
 import pyarrow as pa
 
-from mdh_assets.errors import UsageError
-from mdh_assets.model import Origin, Reading
-from mdh_assets.names import Ref
+from mdh_assets.core.errors import UsageError
+from mdh_assets.core.partitions import Partition
+from mdh_assets.core.records import Origin
+from mdh_assets.core.refs import Ref
+from mdh_assets.parsing.options import ParseOptions
+from mdh_assets.tables import frames
 
 _PLACEHOLDER = re.compile(r"\{partition(_start|_end)?(?::([^{}]+))?\}")
-
-
-@dataclass(frozen=True)
-class Partition:
-    """`start` and `end` bound a partition of time, and are None for any other."""
-
-    key: str
-    start: datetime | None = None
-    end: datetime | None = None
 
 
 def fill(template: str, partition: Partition | None, escape: Callable[[str], str] = str) -> str:
@@ -44,13 +38,18 @@ def fill(template: str, partition: Partition | None, escape: Callable[[str], str
 
 
 @dataclass(frozen=True)
-class Request:
-    """`expected` are the contract's column names, which help to find a file's header.
+class ReadRequest:
+    """What a source is asked to read.
 
-    `previous` loads what this partition's raw stage holds now, if anything, for a source that appends to it.
+    Attributes:
+        expected_columns: The contract's column names, which help a source to find a header.
+        partition: The partition to read, or None if the pipeline has no partitions.
+        inputs: The rows of each of the source's `inputs`, by name.
+        previous: A function that returns what this partition's raw stage holds now, or None if it holds nothing.
+            A source that appends to raw calls it.
     """
 
-    expected: Sequence[str] = ()
+    expected_columns: Sequence[str] = ()
     partition: Partition | None = None
     inputs: Mapping[str, pa.Table] = field(default_factory=dict)
     previous: Callable[[], Extract | None] = lambda: None
@@ -58,14 +57,30 @@ class Request:
 
 @dataclass(frozen=True)
 class Extract:
-    """All of the raw stage. `origins` account for its last rows: for every row, unless the source appended.
+    """What a source has read, which becomes the raw stage. A source of your own builds it with `from_rows`.
 
-    `token` is what `Source.probe` gives for this data.
+    Attributes:
+        table: All the rows of the raw stage.
+        origins: Where the rows came from, in order. If the source appended to raw, they cover only the new rows.
+        token: What `Source.probe` returns for this data.
     """
 
     table: pa.Table
     origins: Sequence[Origin]
     token: str | None = None
+
+    @classmethod
+    def from_rows(cls, rows: pd.DataFrame | pa.Table, *, kind: str, place: str, token: str | None = None) -> Extract:
+        """Return the extract of rows that came from one place.
+
+        Args:
+            rows: A DataFrame or an Arrow table.
+            kind: The kind of place, such as "ftp", as lineage shows it.
+            place: Where the rows came from. It is stored and logged, so it must hold no secret.
+            token: What `Source.probe` returned just before the rows were read.
+        """
+        table = frames.to_table(rows)
+        return cls(table, [Origin(kind, place, table.num_rows)], token)
 
 
 @dataclass(frozen=True)
@@ -77,35 +92,72 @@ class Input:
 
 
 class Source(ABC):
-    reading = Reading()
+    """Where a pipeline's raw rows come from. A subclass defines `describe` and `read`, and `probe` to be watched.
+
+    Attributes:
+        parse_options: How the source's text is parsed into numbers and times.
+        inputs: The other datasets that the source reads, by name.
+        is_remote: Whether `probe` asks a server. A sensor then probes only the three newest partitions of time.
+    """
+
+    parse_options = ParseOptions()
     inputs: Mapping[str, Input] = {}
-    can_be_watched = True
     is_remote = False
 
     @property
     def kind(self) -> str:
-        """A change of this makes a major version; a change of path or query does not."""
+        """The name of the source's class. A change of it makes a major version; a change of path or query does not."""
         return type(self).__name__
+
+    @property
+    def can_be_watched(self) -> bool:
+        """Whether new data can be noticed without a run: through the source's inputs, or through its own `probe`."""
+        return bool(self.inputs) or type(self).probe is not Source.probe
 
     @abstractmethod
     def describe(self) -> str:
-        """For people, and free of secrets."""
+        """Return a short description for people. It is logged, so it must hold no secret."""
 
     @abstractmethod
-    def read(self, request: Request) -> Extract: ...
+    def read(self, request: ReadRequest) -> Extract:
+        """Return the rows of the raw stage.
+
+        Args:
+            request: What to read.
+
+        Raises:
+            SourceError: The data cannot be read.
+            Unavailable: Reading failed in a way that a retry may mend.
+        """
 
     def check_exists(self) -> None:
-        """Raises if it is plain, without reading, that there is nothing to read."""
+        """Raise `SourceError` if it is plain, without reading, that there is nothing to read."""
         return
 
-    def probe(self, request: Request) -> str | None:
-        """A cheap token that changes when there is new data, or None if there is none to read."""
+    def probe(self, request: ReadRequest) -> str | None:
+        """Return a cheap token that changes when there is new data, or None if there is nothing to read.
+
+        Args:
+            request: The partition to probe.
+        """
         return None
 
-    def is_arriving(self, request: Request, unchanged_for: float, settles_after: float) -> bool:
-        """Whether the data may be only half there. A database or an API gives it whole."""
+    def is_arriving(self, request: ReadRequest, unchanged_for: float, settles_after: float) -> bool:
+        """Return whether the data may be only half there, as a file is while it is being copied.
+
+        Args:
+            request: The partition to look at.
+            unchanged_for: For how many seconds `probe` has returned the same token.
+            settles_after: After how many seconds without a change the data counts as whole.
+        """
         return False
 
-    def await_arrival(self, request: Request, token: str, settles_after: float) -> None:
-        """Returns once the data is whole. It was so when a sensor saw `token`, but more may have begun to arrive."""
+    def await_arrival(self, request: ReadRequest, token: str, settles_after: float) -> None:
+        """Wait until the data is whole. It was whole when a sensor saw it, but more may have begun to arrive.
+
+        Args:
+            request: The partition to wait for.
+            token: What `probe` returned to the sensor.
+            settles_after: After how many seconds without a change the data counts as whole.
+        """
         return

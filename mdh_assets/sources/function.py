@@ -6,11 +6,12 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mdh_assets import frames, functions
-from mdh_assets.errors import MdhError, StepError, Unavailable, UsageError
-from mdh_assets.model import Origin, Version
-from mdh_assets.names import Ref
-from mdh_assets.sources.base import Extract, Input, Request, Source
+from mdh_assets.core import functions
+from mdh_assets.core.errors import MdhError, StepError, Unavailable, UsageError
+from mdh_assets.core.records import Version
+from mdh_assets.core.refs import Ref
+from mdh_assets.sources.base import Extract, Input, ReadRequest, Source
+from mdh_assets.tables import frames
 
 
 class Function(Source):
@@ -25,7 +26,6 @@ class Function(Source):
             raise UsageError(f"Function takes a function that returns a frame, not {type(fn).__name__}.")
         self.fn = fn
         self.inputs = {argument: _input(dataset) for argument, dataset in (inputs or {}).items()}
-        self.can_be_watched = bool(self.inputs)
         signature = inspect.signature(fn)
         self._takes_partition = "partition" in signature.parameters
         try:
@@ -43,22 +43,23 @@ class Function(Source):
     def describe(self) -> str:
         return f"Function({functions.name_of(self.fn)})"
 
-    def read(self, request: Request) -> Extract:
+    def read(self, request: ReadRequest) -> Extract:
         name = functions.name_of(self.fn)
         arguments: dict[str, Any] = {argument: frames.to_frame(table) for argument, table in request.inputs.items()}
         if self._takes_partition and request.partition:
             arguments["partition"] = request.partition.key
         try:
-            table = frames.to_table(self.fn(**arguments))
+            return Extract.from_rows(self.fn(**arguments), kind="function", place=name)
         except MdhError as error:
             raise StepError(f"The source function {name!r} failed: {error.public}", error.private) from error
         except (ConnectionError, TimeoutError) as error:
-            raise Unavailable(f"The source function {name!r} {functions.blame(error)}.", str(error)) from error
+            raise Unavailable(
+                f"The source function {name!r} {functions.describe_failure(error)}.", str(error)
+            ) from error
         except Exception as error:
             raise StepError(
-                f"The source function {name!r} {functions.blame(error)}.", f"{type(error).__name__}: {error}"
+                f"The source function {name!r} {functions.describe_failure(error)}.", f"{type(error).__name__}: {error}"
             ) from error
-        return Extract(table, [Origin("function", name, table.num_rows)])
 
 
 def _input(dataset: Any) -> Input:

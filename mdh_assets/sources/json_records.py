@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -12,10 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mdh_assets import arrow, frames, stacking
-from mdh_assets.errors import SourceError, suggest
-from mdh_assets.sources.grid import Found
+from mdh_assets.core.errors import SourceError, suggest
+from mdh_assets.sources.files.grid import ParsedFile
 from mdh_assets.sources.limits import DEEPEST_NESTING, MOST_CELLS, MOST_COLUMNS, MOST_EMPTY
+from mdh_assets.tables import concatenation, formatting, frames, widening
 
 Record = dict[str, Any]
 BATCH = 50_000
@@ -36,7 +37,7 @@ def _object(pairs: list[tuple[str, Any]]) -> Record:
 def _number(text: str) -> float | str:
     """A number with more digits than a float holds stays text."""
     value = float(text)
-    return value if (len(text) < 16 and abs(value) < 1e308) or arrow.spells(text, value) else text
+    return value if (len(text) < 16 and abs(value) < 1e308) or formatting.is_exactly(text, value) else text
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number)
@@ -103,7 +104,7 @@ def _lists_in(document: Any, path: str | None, depth: int = 3) -> Iterator[str]:
         yield from _lists_in(value, inner, depth - 1)
 
 
-def read(data: pa.Buffer, path: str | None, by_line: bool, place: str, mark: str) -> Found:
+def read(data: pa.Buffer, path: str | None, by_line: bool, place: str, mark: str) -> ParsedFile:
     """A file's records. They are numbered by line in JSON Lines, and by position in a list."""
     lines = list[int]()
     again = partial(records_in, data, path, by_line, place)
@@ -112,7 +113,7 @@ def read(data: pa.Buffer, path: str | None, by_line: bool, place: str, mark: str
     has_gaps = lines and text.count("\n", 0, -1) >= len(lines)
     empty = len(re.findall(r"^[ \t\r]*\n", text, re.MULTILINE)) if has_gaps else 0
     numbers = np.array(lines, np.int64) if lines else np.arange(1, table.num_rows + 1)
-    return Found(table, numbers, {"empty": empty} if empty else {}, records=again)
+    return ParsedFile(table, numbers, {"empty": empty} if empty else {}, records=again)
 
 
 def records_in(
@@ -143,10 +144,10 @@ def in_batches(records: Iterator[Record], place: str, mark: str) -> list[pa.Tabl
 
 def joined(tables: list[pa.Table], again: Callable[[], Iterable[Record]], place: str, mark: str) -> pa.Table:
     """A column whose batches or files disagree on its type is typed as a whole, from the records read `again`."""
-    schema, conflicts = stacking.merge_schemas([table.schema for table in tables])
+    schema, conflicts = concatenation.merge_schemas([table.schema for table in tables])
     _check_keys(len(schema), place)
     if not conflicts:
-        return stacking.stack(tables)
+        return concatenation.concatenate(tables)
     batches = [dict(zip(table.column_names, table.columns, strict=True)) for table in tables]
     cells: dict[str, list[Any]] = {name: [] for name in conflicts if not _widened(batches, name)}
     for record in again() if cells else ():
@@ -157,20 +158,16 @@ def joined(tables: list[pa.Table], again: Callable[[], Iterable[Record]], place:
         for batch, table in zip(batches, tables, strict=True):
             batch[name] = whole.slice(start, len(table))
             start += len(table)
-    return stacking.stack([pa.table(batch) for batch in batches])
+    return concatenation.concatenate([pa.table(batch) for batch in batches])
 
 
 def _widened(batches: list[dict[str, pa.ChunkedArray]], name: str) -> bool:
-    """Makes floats, at any depth, where some batches have them and others have integers, if that is exact."""
+    """Give a column one type in all batches if that loses nothing, and return whether it did."""
     having = [batch for batch in batches if name in batch]
-    if (wider := stacking.common_type([batch[name].type for batch in having], widen=True)) is None:
-        return False
-    try:
-        for batch in having:
-            batch[name] = arrow.cast(batch[name], wider)
-    except pa.ArrowInvalid:
-        return False
-    return True
+    widened = widening.widen([batch[name] for batch in having])
+    for batch, column in zip(having, widened or (), strict=False):
+        batch[name] = column
+    return widened is not None
 
 
 def to_table(records: list[Record], place: str, mark: str) -> pa.Table:
@@ -216,14 +213,7 @@ def _column(values: list[Any], depth: int, place: str, mark: str = ".") -> pa.Ar
     if kinds == {dict}:
         objects = [value or {} for value in values]
         names = list(dict.fromkeys(chain.from_iterable(objects)))
-        if 0 < len(names) <= stacking.MOST_MEMBERS:
+        if 0 < len(names) <= widening.MOST_MEMBERS:
             fields = [_column([value.get(name) for value in objects], depth + 1, place) for name in names]
             return pa.StructArray.from_arrays(fields, names, mask=absent)
-    return pa.array([_spelt(value, mark) for value in values], pa.large_string())
-
-
-def _spelt(value: Any, mark: str) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    text = json.dumps(value, ensure_ascii=False)
-    return text.replace(".", mark) if isinstance(value, float) else text
+    return replace(formatting.JSON_SOURCE, decimal_mark=mark).values(values)

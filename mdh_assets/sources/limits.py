@@ -1,6 +1,6 @@
 """Limits on input, set well above what real data needs. docs/sources.md states them."""
 
-from mdh_assets.errors import SourceError
+from mdh_assets.core.errors import SourceError
 
 LONGEST_ROW = 16 * 2**20
 DEEPEST_NESTING = 32

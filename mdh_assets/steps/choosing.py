@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mdh_assets.names import as_names
+from mdh_assets.core.names import as_names
 from mdh_assets.steps.columns import (
     TEXT,
     Numbers,
@@ -21,8 +21,8 @@ from mdh_assets.steps.columns import (
     arrow_of,
     column_of,
     encoded,
+    key_as_text,
     require,
-    spelt,
     taken,
     with_columns,
 )
@@ -111,7 +111,7 @@ def _draws(df: pd.DataFrame, key: Sequence[str], salt: str) -> Numbers:
     columns = []
     for name in key:
         codes, distinct = encoded(arrow_of(column_of(df, name)), name)
-        columns.append((spelt(distinct, name), codes - 1))
+        columns.append((key_as_text(distinct, name), codes - 1))
     keys, positions = columns[0]
     if len(columns) > 1:
         keys = pc.binary_join_element_wise(*(taken(*column) for column in columns), pa.scalar("\x1f", TEXT))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mdh_assets import arrow, frames
-from mdh_assets.errors import UsageError, suggest
+from mdh_assets.core.errors import UsageError, suggest
+from mdh_assets.tables import formatting, frames
 
 Step = Callable[[pd.DataFrame], pd.DataFrame]
 Numbers = np.ndarray[Any, Any]
@@ -93,24 +92,14 @@ def encoded(values: pa.Array | pa.ChunkedArray, name: str) -> tuple[Numbers, pa.
     return np.add(encoded.indices.fill_null(-1).to_numpy(), 1, dtype=np.int64), encoded.dictionary
 
 
-def spelt(values: pa.Array | pa.ChunkedArray, name: str) -> pa.Array | pa.ChunkedArray:
-    """Values as text that depends on no dtype or library. Splits hang on these spellings: never change one."""
-    type_ = values.type
-    if arrow.is_text(type_) or pa.types.is_integer(type_) or pa.types.is_boolean(type_) or pa.types.is_date(type_):
-        return values.cast(TEXT)
-    if pa.types.is_timestamp(type_):
-        cells = [None if t is None else t * NANOSECONDS[type_.unit] for t in values.cast(pa.int64()).to_pylist()]
-    elif pa.types.is_floating(type_) or pa.types.is_decimal(type_):
-        cells = [None if number is None else _plain(number) for number in values.to_pylist()]
-    elif arrow.is_bytes(type_) or pa.types.is_fixed_size_binary(type_) or pa.types.is_null(type_):
-        cells = [None if cell is None else cell.hex() for cell in values.to_pylist()]
-    else:
+def key_as_text(values: pa.Array | pa.ChunkedArray, name: str) -> pa.Array | pa.ChunkedArray:
+    """Return keys as text that depends on no dtype or library. Splits rest on this text, so never change it."""
+    kinds, type_ = pa.types, values.type
+    if kinds.is_timestamp(type_):
+        ticks = values.cast(pa.int64()).to_pylist()
+        return formatting.KEY.values(None if tick is None else tick * NANOSECONDS[type_.unit] for tick in ticks)
+    if kinds.is_nested(type_) or kinds.is_time(type_) or kinds.is_duration(type_):
         raise UsageError(f"Column {name!r} holds {type_}, which cannot be a key. Use text, numbers, dates or times.")
-    return pa.array([None if cell is None else str(cell) for cell in cells], TEXT)
-
-
-def _plain(number: float | Decimal) -> int | str:
-    """17850.0 is 17850, as when one null turns a column of ids into floats."""
-    if isinstance(number, float):
-        return int(number) if number.is_integer() else repr(number)
-    return int(number) if number == int(number) else f"{number:f}".rstrip("0")
+    if isinstance(values, pa.ChunkedArray):
+        return formatting.column_as_text(values, formatting.KEY)
+    return formatting.column_as_text(pa.chunked_array([values]), formatting.KEY).combine_chunks()

@@ -22,8 +22,8 @@ from mdh_assets.steps.columns import (
     by_slices,
     column_of,
     encoded,
+    key_as_text,
     require,
-    spelt,
     taken,
     with_columns,
 )
@@ -49,7 +49,7 @@ def sessionize(
         users, times = arrow_of(column_of(df, user)), _times(column_of(df, time))
         named, unnamed, tick = None, np.ones(len(df), bool), NANOSECONDS[times.type.unit]
         if session in df.columns:
-            named = spelt(arrow_of(column_of(df, session)), session)
+            named = key_as_text(arrow_of(column_of(df, session)), session)
             named = pc.if_else(pc.equal(named, ""), None, named)
             unnamed = _flags(named.is_null())
         user_codes, distinct_users = encoded(users, user)
@@ -78,7 +78,7 @@ def sessionize(
         def session_ids() -> Any:
             # Named for its user and start, a session has the same id in every run, and in no other partition.
             began = ticks[starts] * 1000 if tick == 10**9 else ticks[starts] // (10**6 // tick)
-            owners = taken(spelt(distinct_users, user), user_codes[order[starts]] - 1)
+            owners = taken(key_as_text(distinct_users, user), user_codes[order[starts]] - 1)
             ids = pc.binary_join_element_wise(owners, pa.array(began).cast(TEXT), pa.scalar("@", TEXT))
             numbers = np.zeros(len(df), np.uint32)
             numbers[order] = np.repeat(np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=len(order)))

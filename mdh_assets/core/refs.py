@@ -1,0 +1,78 @@
+"""The syntax of names, tags and refs, and when two headers are the same name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, cast
+
+from mdh_assets.core.errors import UsageError
+
+Stage = Literal["raw", "cleaned", "validated"]
+STAGES: tuple[Stage, ...] = ("raw", "cleaned", "validated")
+
+_NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,126}[A-Za-z0-9_])?")
+_TAG = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,127}")
+_LABEL = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
+
+
+def check_name(name: str) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name) or ".." in name:
+        raise UsageError(
+            f"{name!r} cannot name a dataset. Use up to 128 letters, digits and '_', with '-' or '.' "
+            "only between them, as in 'customer_feedback'."
+        )
+    return name
+
+
+def check_tag(tag: str) -> str:
+    if not _TAG.fullmatch(tag) or tag == "latest":
+        raise UsageError(
+            f"{tag!r} cannot be a tag. Start with a letter and go on with letters, digits, '_', '-' or '.'; "
+            "'latest' is reserved."
+        )
+    return tag
+
+
+@dataclass(frozen=True)
+class Ref:
+    """`name[/stage][@label | @tag | @ISO time]`."""
+
+    name: str
+    stage: Stage = "validated"
+    at: tuple[int, int] | datetime | str | None = None
+
+    @classmethod
+    def parse(cls, text: object) -> Ref:
+        """From text, or from a `Version`, which prints as its ref."""
+        path, pinned, pin = str(text).partition("@")
+        name, staged, stage = path.partition("/")
+        check_name(name)
+        if staged and stage not in STAGES:
+            raise UsageError(f"{stage!r} in {text!r} is not a stage. Use raw, cleaned or validated.")
+        return cls(name, cast(Stage, stage or "validated"), _parse_pin(pin) if pinned else None)
+
+    @classmethod
+    def of_asset(cls, key: Sequence[str]) -> Ref:
+        """A pipeline's asset `a/raw` is a stage of the dataset `a`. Any other asset `a/b` is the dataset `a.b`."""
+        return cls.parse(("/" if len(key) == 2 and key[1] in STAGES else ".").join(key))
+
+    @property
+    def path(self) -> str:
+        return self.name if self.stage == "validated" else f"{self.name}/{self.stage}"
+
+
+def _parse_pin(pin: str) -> tuple[int, int] | datetime | str | None:
+    if label := _LABEL.fullmatch(pin):
+        return int(label[1]), int(label[2])
+    if _TAG.fullmatch(pin):
+        return None if pin == "latest" else pin
+    try:
+        time = datetime.fromisoformat(pin)
+    except ValueError:
+        raise UsageError(
+            f"{pin!r} after '@' is not a label (1.4), a tag (prod) or an ISO time (2026-03-01T12:00Z)."
+        ) from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)

@@ -1,0 +1,109 @@
+"""A pipeline's job, its schedule, and the sensor that runs it when its source or inputs have new data."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import dagster as dg
+
+from mdh_assets.automation import staleness
+from mdh_assets.automation.events import key_of
+from mdh_assets.core import functions
+from mdh_assets.core.errors import MdhError, NotFound
+from mdh_assets.core.records import UNPARTITIONED
+from mdh_assets.core.refs import STAGES
+from mdh_assets.hub import Hub
+from mdh_assets.orchestration import reporting
+from mdh_assets.orchestration.assets import TOKEN_TAG, asset_key
+from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY, hub_of
+from mdh_assets.orchestration.sensors import triggers
+from mdh_assets.pipeline.declaration import Pipeline
+from mdh_assets.sources.base import ReadRequest
+from mdh_assets.store.catalog import attempts
+from mdh_assets.store.catalog import tables as t
+
+_RUNS_A_TICK = 25
+
+
+def job_of(pipeline: Pipeline) -> Any:
+    selection = dg.AssetSelection.assets(*(asset_key(pipeline.name, stage) for stage in STAGES))
+    return dg.define_asset_job(f"{functions.identifier(pipeline.name)}_job", selection)
+
+
+def schedule_of(pipeline: Pipeline, job: Any) -> dg.ScheduleDefinition:
+    """A plain cron schedule: unlike one built from partitions, Dagster never catches up on its missed ticks."""
+
+    def tick(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
+        for key in pipeline.usual_partitions(context.scheduled_execution_time):
+            yield dg.RunRequest(run_key=key or None, partition_key=key or None)
+
+    return dg.ScheduleDefinition(
+        f"{functions.identifier(pipeline.name)}_schedule",
+        job=job,
+        cron_schedule=pipeline.schedule,
+        execution_timezone=pipeline.timezone,
+        execution_fn=tick,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+
+
+def sensor_of(pipeline: Pipeline, job: Any) -> dg.SensorDefinition:
+    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        try:
+            return _tick(pipeline, hub_of(context), context)
+        except MdhError as error:
+            failure = reporting.failure(error, pipeline.name)
+        raise failure
+
+    return dg.SensorDefinition(
+        f"{functions.identifier(pipeline.name)}_sensor",
+        job=job,
+        evaluation_fn=tick,
+        description=f"Runs {pipeline.name} when there is new data to read.",
+        minimum_interval_seconds=pipeline.poll_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys={IO_MANAGER_KEY},
+    )
+
+
+def _tick(pipeline: Pipeline, hub: Hub, context: Any) -> dg.SensorResult:
+    """The cursor holds when each pending change was first seen. All else is in the catalog."""
+    first_seen, pending, now = json.loads(context.cursor or "{}"), {}, time.time()
+    requests: list[dg.RunRequest] = []
+    skipped: Counter[str] = Counter()
+    for state in staleness.check(pipeline, hub.storage):
+        if not state.is_news or state.token is None:
+            skipped[f"{state.reason}, and its source has not changed since" if state.stale else state.reason] += 1
+            continue
+        trigger = key_of(pipeline.name, state.partition, state.token, pipeline.code, state.last_success)
+        pending[trigger] = first_seen.get(trigger, now)
+        request = ReadRequest(partition=pipeline.partition(state.partition or UNPARTITIONED, known=True))
+        if len(requests) == _RUNS_A_TICK:
+            skipped["it waits for the next tick"] += 1
+        elif pipeline.source.is_arriving(request, now - pending[trigger], pipeline.poll_seconds):
+            skipped["a file may still be arriving"] += 1
+        elif key := triggers.next_run_key(context.instance, trigger, pipeline.poll_seconds, partial(_is_dead, hub)):
+            tags = {triggers.TRIGGER_TAG: trigger, TOKEN_TAG: state.token, "mdh/reason": state.reason}
+            requests.append(dg.RunRequest(run_key=key, partition_key=state.partition, tags=tags))
+        else:
+            skipped["its run is under way, or waits to be tried again"] += 1
+    reasons = [
+        f"{count:,} partitions: {reason}" if pipeline.partitions else reason for reason, count in skipped.items()
+    ]
+    skip_reason = None if requests else "; ".join(reasons) or "there are no partitions yet"
+    return dg.SensorResult(run_requests=requests, skip_reason=skip_reason, cursor=json.dumps(pending))
+
+
+def _is_dead(hub: Hub, run: dg.RunRecord) -> bool:
+    try:
+        with hub.storage.catalog.reading() as db:
+            made = attempts.find(db, t.attempts.c.run_id == run.dagster_run.run_id, limit=1)
+    except NotFound:
+        made = []
+    status = made[0].status if made else None
+    return status == "killed" or (status != "running" and triggers.age(run) > triggers.START_SECONDS)

@@ -1,0 +1,82 @@
+"""A `Retrain` as a sensor, and the job that carries out its action."""
+
+from typing import Any
+
+import dagster as dg
+
+from mdh_assets.automation import retrain as retraining
+from mdh_assets.automation.retrain import Decision, Retrain
+from mdh_assets.core import functions
+from mdh_assets.core.errors import MdhError
+from mdh_assets.hub import Hub
+from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY, hub_of
+from mdh_assets.orchestration.sensors import triggers
+
+
+def sensor_of(retrain: Retrain, job: Any) -> dg.SensorDefinition:
+    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        return _tick(retrain, hub_of(context), context.instance)
+
+    return dg.SensorDefinition(
+        f"{functions.identifier(retrain.name)}_retrain_sensor",
+        job_name=job.name,
+        evaluation_fn=tick,
+        description=f"Retrains {retrain.name} when {retrain.on} has changed enough.",
+        minimum_interval_seconds=retrain.poll_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys={IO_MANAGER_KEY},
+    )
+
+
+def job_of(retrain: Retrain) -> Any:
+    if retrain.starts_a_job:
+        return retrain.action
+    name = f"{functions.identifier(retrain.name)}_retrain"
+
+    @dg.op(name=f"{name}_action", required_resource_keys={IO_MANAGER_KEY})
+    def act(context: dg.OpExecutionContext) -> None:
+        hub, key = hub_of(context), context.run.tags.get(triggers.TRIGGER_TAG)
+        try:
+            decision = retrain.deliver(hub, key, context.run.run_id) if key else retrain.run(hub)
+            context.log.info(f"{decision.status}: {decision.reason}")
+            return
+        except MdhError as error:
+            failure = dg.Failure(error.public)
+        raise failure
+
+    return dg.GraphDefinition(name, node_defs=[act]).to_job()
+
+
+def _tick(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance) -> dg.SensorResult:
+    # The baseline depends on how the last training ends, so no newer version is judged before then.
+    if (last := retrain.last_fired(hub)) and _is_under_way(retrain, hub, instance, last):
+        return dg.SensorResult(skip_reason=f"{last.model} is being trained on {last.version}")
+    decision = retrain.decide(hub)
+    if not decision.fire or decision.key is None:
+        return dg.SensorResult(skip_reason=decision.reason)
+    if (key := triggers.next_run_key(instance, decision.key, retrain.poll_seconds, lambda _: False)) is None:
+        return dg.SensorResult(skip_reason=f"{decision.model} will be tried again. {decision.error or ''}")
+    tags = {f"mdh/{name}": str(value) for name, value in retraining.payload(decision).items()}
+    return dg.SensorResult([dg.RunRequest(run_key=key, tags=tags | {triggers.TRIGGER_TAG: decision.key})])
+
+
+def _is_under_way(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance, decision: Decision) -> bool:
+    """Also records how a user's own job stands, since that job knows nothing of the catalog."""
+    runs = triggers.runs_of(instance, str(decision.key))
+    if decision.status == "succeeded" or not runs:
+        return decision.status == "running"
+    run = runs[0].dagster_run
+    if retrain.starts_a_job:
+        status = "succeeded" if run.is_success else "failed" if run.is_finished else "launched"
+        if status != decision.status:
+            error = f"The job {run.job_name} failed." if status == "failed" else None
+            with hub.storage.catalog.writing() as db:
+                retraining.record(db, decision, status, error, run_id=run.run_id)
+        return not run.is_finished
+
+    def is_dead(record: dg.RunRecord) -> bool:
+        if decision.run_id == run.run_id and decision.status in ("running", "killed"):
+            return decision.status == "killed"
+        return triggers.age(record) > triggers.START_SECONDS
+
+    return not run.is_finished and triggers.next_run_key(instance, str(decision.key), 0, is_dead) is None

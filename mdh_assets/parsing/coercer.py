@@ -1,0 +1,194 @@
+"""Brings a whole table to the contract's column names and types."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mdh_assets.core.errors import SourceError, UsageError, suggest
+from mdh_assets.core.names import fold
+from mdh_assets.parsing import casting, times
+from mdh_assets.parsing.ambiguity import AmbiguousValue
+from mdh_assets.parsing.casting import DeclaredType
+from mdh_assets.parsing.options import ParseOptions
+from mdh_assets.tables import arrow, widening
+from mdh_assets.tables.masks import Mask, only, to_mask
+from mdh_assets.validation.contract import Contract
+
+_LABEL_TYPES = {"string": pa.large_string(), "integer": pa.int64(), "floating": pa.float64(), "boolean": pa.bool_()}
+
+
+class AmbiguousCell(Exception):
+    """An ambiguous cell, whose place in its file the caller knows."""
+
+    def __init__(self, column: str, cell: str, doubt: AmbiguousValue) -> None:
+        super().__init__(column)
+        self.column, self.cell, self.doubt = column, cell, doubt
+
+    def error(self, place: str) -> SourceError:
+        return SourceError(
+            f"Column {self.column!r} is ambiguous at {place}: {self.doubt.doubt}. Settle it with {self.doubt.option}.",
+            f"The cell is {self.cell!r}.",
+        )
+
+
+@dataclass(frozen=True)
+class Coercer:
+    """`siblings` is the schema of a dataset's other partitions, and None for a dataset without any."""
+
+    contract: Contract
+    parse_options: ParseOptions = field(default_factory=ParseOptions)
+    siblings: pa.Schema | None = None
+
+    def before_steps(self, raw: pa.Table) -> tuple[pa.Table, dict[str, Mask]]:
+        """The typed table, row for row, and for each rule the rows that could not be typed."""
+        table = self._with_contract_names(raw) if self.parse_options.match_headers else raw
+        if self.parse_options.nulls:
+            words = self.parse_options.nulls_by_column(table.column_names)
+            table = arrow.build([(f, _nulled(table[f.name], words.get(f.name))) for f in table.schema], table.schema)
+        names = {fold(name): name for name in table.column_names}
+        for option, value in (("date_format", self.parse_options.date_format), ("nulls", self.parse_options.nulls)):
+            if isinstance(value, Mapping) and self.siblings is None and raw.num_rows:
+                self._check_named(option, list(value), [*table.column_names, *self.contract.names])
+        overrides = {}
+        for name, declared in self.parse_options.types.items():
+            if fold(name) not in names and self.siblings is None and raw.num_rows:
+                raise UsageError(
+                    f"types= names {name!r}, but the source has no such column.{suggest(name, table.column_names)}"
+                )
+            overrides[names.get(fold(name), name)] = DeclaredType.of(declared)
+        return self._typed(table, overrides)
+
+    def after_steps(self, table: pa.Table) -> tuple[pa.Table, dict[str, Mask]]:
+        table, failures = self._typed(self.contract.completed(table), {})
+        return self._in_contract_order(table) if self.parse_options.match_headers else table, failures
+
+    def _check_named(self, option: str, named: list[str], columns: list[str]) -> None:
+        known = set(map(fold, columns))
+        for name in named:
+            if fold(name) not in known and not self.contract.declared_for(name):
+                raise UsageError(
+                    f"{option}= names {name!r}, but neither the source nor the contract has such a column."
+                    f"{suggest(name, columns)}"
+                )
+
+    def _with_contract_names(self, table: pa.Table) -> pa.Table:
+        present = set(table.column_names)
+        absent = [name for name in (*self.contract.names, *self.contract.key) if name not in present]
+        wanted = {fold(name): name for name in absent}
+        spellings = Counter(map(fold, table.column_names))
+        fields = [
+            field.with_name(wanted.get(fold(field.name), field.name)) if spellings[fold(field.name)] == 1 else field
+            for field in table.schema
+        ]
+        return arrow.with_fields(table, fields, table.schema)
+
+    def _in_contract_order(self, table: pa.Table) -> pa.Table:
+        """The declared columns swap places among themselves; the others keep theirs."""
+        present, declared = set(table.column_names), set(self.contract.names)
+        ordered = (name for name in self.contract.names if name in present)
+        return table.select([next(ordered) if name in declared else name for name in table.column_names])
+
+    def _target(self, field: pa.Field, override: DeclaredType | None) -> DeclaredType | None:
+        """Text that is declared only as a category takes the type of the labels that the contract allows."""
+        target = override or self.contract.target(field.name)
+        if target and _is_open_category(field, target):
+            kind = pd.api.types.infer_dtype(self.contract.allowed(field.name))
+            return replace(target, type=_LABEL_TYPES.get(kind))
+        return target
+
+    def _typed(self, table: pa.Table, overrides: dict[str, DeclaredType]) -> tuple[pa.Table, dict[str, Mask]]:
+        for name in table.column_names:
+            for spelling in self.parse_options.formats_for(name):
+                times.check_format(spelling)
+        targets = [self._target(field, overrides.get(field.name)) for field in table.schema]
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            typed = list(threads.map(self._column, table.schema, table.columns, targets))
+        failures = {
+            f"{field.name}: not a valid {target.name}": failed
+            for (field, _, failed), target in zip(typed, targets, strict=True)
+            if target and failed is not None and failed.any()
+        }
+        return arrow.build([(field, values) for field, values, _ in typed], table.schema), failures
+
+    def _column(
+        self, field: pa.Field, column: pa.ChunkedArray, target: DeclaredType | None
+    ) -> tuple[pa.Field, pa.ChunkedArray, Mask | None]:
+        if "untyped" not in arrow.notes(field) and (target is None or target.is_nested):
+            column = self._like_siblings(field.name, column, target)
+            field = field if field.type == column.type else pa.field(field.name, column.type)
+        try:
+            if target is not None:
+                if _is_open_category(field, target):
+                    column = self._inferred(field, column)
+                field, values, failed = casting.cast(field, column, target, self.parse_options)
+                return arrow.annotate(field, untyped=None), values, failed
+            if "untyped" in arrow.notes(field):
+                values = self._inferred(field, column)
+                return pa.field(field.name, values.type), values, None
+        except AmbiguousValue as doubt:
+            raise AmbiguousCell(field.name, str(column[doubt.position].as_py()), doubt) from None
+        return field, column, None
+
+    def _usual_type(self, name: str) -> pa.DataType:
+        position = -1 if self.siblings is None else self.siblings.get_field_index(name)
+        return self.siblings.field(position).type if self.siblings and position >= 0 else pa.null()
+
+    def _like_siblings(self, name: str, column: pa.ChunkedArray, target: DeclaredType | None) -> pa.ChunkedArray:
+        """One day's JSON may have only empty objects, or only whole numbers, where other days' has more."""
+        usual = self._usual_type(name)
+        if (target or self.siblings is not None) and not arrow.is_text(usual) and _is_empty_objects(column):
+            return pa.chunked_array([pa.nulls(len(column))])
+        return _widened_to(usual, column)
+
+    def _inferred(self, field: pa.Field, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if self.siblings is None:
+            return casting.infer(field, column, self.parse_options)
+        # One day's cells say little about a column, so the type of the other days wins where nothing is lost.
+        usual = self._usual_type(field.name)
+        if column.null_count == len(column):
+            return pa.chunked_array([pa.nulls(len(column))])
+        if arrow.is_text(usual):
+            return column
+        return _widened_to(usual, casting.infer(field, column, self.parse_options))
+
+
+def _widened_to(usual: pa.DataType, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return the column in the type of the other partitions if that is wider and loses nothing, or else as it is."""
+    if widening.common_type([column.type, usual]) is not None:
+        return column
+    widened = widening.widen([column, pa.chunked_array([], usual)])
+    return widened[0] if widened and widening.common_type([widened[0].type, usual]) is not None else column
+
+
+def _is_open_category(field: pa.Field, target: DeclaredType) -> bool:
+    return target.dtype == "category" and target.type is None and "untyped" in arrow.notes(field)
+
+
+def _nulled(column: pa.ChunkedArray, words: Sequence[str] | None) -> pa.ChunkedArray:
+    """A word such as -999 stands for that number too, and for the text -999.0."""
+    if not words or not (arrow.is_text(column.type) or arrow.is_number(column.type)):
+        return column
+    figures = [word for word in words if re.fullmatch(r"-?\d+(\.\d*)?", word)]
+    if pa.types.is_floating(column.type):
+        gaps = pa.array(map(float, figures), pa.float64()).cast(column.type)
+        # Arrow cannot look among 16-bit floats.
+        return only(column, ~to_mask(pc.is_in(column.cast(pa.float64()), gaps.cast(pa.float64()))))
+    whole = [word.partition(".")[0] for word in figures if float(word).is_integer()]
+    spellings = [*words, *(word + ending for word in whole for ending in ("", ".0", ".00", ",0", ",00"))]
+    text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+    return only(column, ~to_mask(pc.is_in(text, value_set=pa.array(spellings, text.type))))
+
+
+def _is_empty_objects(column: pa.ChunkedArray) -> bool:
+    """Parquet has no object without members, so raw holds a column of only those as text."""
+    return arrow.is_text(column.type) and bool(
+        pc.all(pc.equal(column.slice(0, 256), "{}"), min_count=0).as_py() and pc.all(pc.equal(column, "{}")).as_py()
+    )

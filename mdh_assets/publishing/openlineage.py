@@ -1,0 +1,98 @@
+"""Sends each attempt to an OpenLineage catalog, if the user has set one up."""
+
+from __future__ import annotations
+
+import logging
+import os
+import uuid
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mdh_assets.core.errors import UsageError
+from mdh_assets.core.records import Attempt, Origin, Version
+from mdh_assets.core.refs import Ref
+from mdh_assets.store.catalog import attempts, history
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.storage import Storage
+
+log = logging.getLogger(__name__)
+
+_SETTINGS = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT__TYPE")
+
+
+def wanted() -> bool:
+    if not any(map(os.environ.get, _SETTINGS)):
+        return False
+    if find_spec("openlineage") is None:
+        raise UsageError("OpenLineage is set up, but its client is missing. Install mdh-assets[openlineage].")
+    return True
+
+
+def emit(storage: Storage, attempt_id: int) -> None:
+    """A catalog that is down must not stop data from being published."""
+    from openlineage.client import OpenLineageClient
+
+    try:
+        client = OpenLineageClient()
+        for event in _events(storage, attempt_id):
+            client.emit(event)
+        client.close()
+    except Exception as error:
+        log.warning("The OpenLineage events of attempt %s were not sent: %s", attempt_id, type(error).__name__)
+
+
+def _events(storage: Storage, attempt_id: int) -> list[Any]:
+    """A job for each stage, so that the catalog shows the same edges as `mdh lineage`."""
+    from openlineage.client import event_v2 as ol
+    from openlineage.client import facet_v2 as facets
+
+    namespace = os.environ.get("OPENLINEAGE_NAMESPACE", "mdh")
+    with storage.catalog.reading() as db:
+        attempt = attempts.find(db, t.attempts.c.id == attempt_id)[0]
+
+        def dataset(kind: Any, version: Version) -> Any:
+            fields = [
+                facets.schema_dataset.SchemaDatasetFacetFields(
+                    name=column.name, type=column.type, description=column.description
+                )
+                for column in history.columns(db, version)
+            ]
+            described = {
+                "schema": facets.schema_dataset.SchemaDatasetFacet(fields),
+                "version": facets.dataset_version_dataset.DatasetVersionDatasetFacet(version.label),
+            }
+            return kind(namespace, Ref(version.name, version.stage).path, facets=described)
+
+        stages: dict[str, tuple[list[Any], list[Any]]] = {}
+        for side, (link, kind) in enumerate(((t.inputs, ol.InputDataset), (t.outputs, ol.OutputDataset))):
+            for row in db.execute(link.select().filter_by(attempt_id=attempt_id)).all():
+                stages.setdefault(row.stage, ([], []))[side].append(dataset(kind, history.by_id(db, row.version_id)))
+    if attempt.error:
+        stages.setdefault("validated", ([], []))
+
+    events = []
+    for stage, (inputs, outputs) in sorted(stages.items(), key=lambda item: item[0] != "raw"):
+        if outputs and not inputs:
+            inputs = [ol.InputDataset(*_source(origin)) for origin in attempt.origins]
+        common: dict[str, Any] = {
+            "run": ol.Run(_run_id(storage, attempt, stage)),
+            "job": ol.Job(namespace, f"{attempt.name}.{stage}"),
+        }
+        ended = "COMPLETE" if outputs else "ABORT" if attempt.status == "killed" else "FAIL"
+        for state, time in (("START", attempt.started_at), (ended, attempt.ended_at or attempt.started_at)):
+            events.append(
+                ol.RunEvent(
+                    eventType=ol.RunState[state], eventTime=time.isoformat(), inputs=inputs, outputs=outputs, **common
+                )
+            )
+    return events
+
+
+def _source(origin: Origin) -> tuple[str, str]:
+    local = origin.kind == "file" and "://" not in origin.place
+    return origin.kind, str(Path(origin.place).absolute()) if local else origin.place
+
+
+def _run_id(storage: Storage, attempt: Attempt, stage: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{storage.catalog.place} {attempt.id} {attempt.started_at} {stage}"))

@@ -1,1 +1,0 @@
-"""Typing, contracts and gates. Nothing here knows where data comes from or is stored."""

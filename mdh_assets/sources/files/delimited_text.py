@@ -1,0 +1,116 @@
+"""A delimited file's bytes, and its rows as Python's csv module splits them, with their lines and offsets."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mdh_assets.core.errors import SourceError
+from mdh_assets.sources.limits import LONGEST_ROW
+
+_SCAN_BLOCK = 2**18
+_FEWEST_SAMPLED, _MOST_SAMPLED_CELLS = 40, 20_000
+
+Positions = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[str]
+    line: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Text:
+    """A file's UTF-8 bytes, and one way to split them."""
+
+    data: pa.Buffer
+    separator: str
+    quoting: bool
+    place: str
+
+    def records(self, strict: bool = False) -> Iterator[Row]:
+        # Latin-1 maps bytes to characters one to one, so lengths are offsets into the file.
+        lines = io.TextIOWrapper(pa.BufferReader(self.data), "latin-1", newline="")
+        start = end = 0
+
+        def counted() -> Iterator[str]:
+            nonlocal end
+            while line := lines.readline(LONGEST_ROW + 1):
+                end += len(line)
+                if end - start > LONGEST_ROW:
+                    raise self.too_long(number)
+                yield line
+
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
+        reader = csv.reader(counted(), delimiter=self.separator, quoting=quoting, strict=strict)
+        number = 1
+        try:
+            for cells in reader:
+                yield Row(cells, number, start, end)
+                start, number = end, reader.line_num + 1
+        except csv.Error:
+            raise self.stray_quote(number) from None
+
+    def check(self, strict: bool) -> None:
+        """Raises at the first row that is too long or, if `strict`, badly quoted."""
+        for _ in self.records(strict):
+            pass
+
+    def head(self, rows: int, after: int = 0) -> list[Row]:
+        """The first rows. Of a wide table, a few `after` its header say enough."""
+        first, cells = [], 0
+        for row in islice(replace(self, data=self.data[: LONGEST_ROW + 1]).records(), rows):
+            if not all(map(str.isascii, row.cells)):
+                row = replace(row, cells=[cell.encode("latin-1").decode() for cell in row.cells])
+            first.append(row)
+            if (cells := cells + len(row.cells)) > _MOST_SAMPLED_CELLS and len(first) >= after + _FEWEST_SAMPLED:
+                break
+        return first
+
+    def too_long(self, line: int) -> SourceError:
+        return SourceError(
+            f"The row at line {line} of {self.place} is longer than the limit of {LONGEST_ROW // 2**20} MiB. "
+            "If a stray quote has joined many lines, set quoting=False."
+        )
+
+    def stray_quote(self, line: int) -> SourceError:
+        return SourceError(
+            f"A quote at line {line} of {self.place} opens a cell, and does not close it where a cell ends. "
+            "If quotes in this file are plain text, set quoting=False."
+        )
+
+
+def positions(data: pa.Buffer, byte: int) -> Positions:
+    every = np.frombuffer(data, np.uint8)
+    blocks = range(0, len(every) + 1, _SCAN_BLOCK)
+    return np.concatenate([np.flatnonzero(every[at : at + _SCAN_BLOCK] == byte) + at for at in blocks])
+
+
+def to_utf8(data: pa.Buffer, encoding: str, place: str) -> pa.Buffer:
+    """The file's text as UTF-8, without a byte-order mark."""
+    try:
+        if codecs.lookup(encoding).name != "utf-8":
+            data = pa.py_buffer(str(data, encoding).encode())
+        offsets = pa.py_buffer(np.array([0, data.size], np.int64))
+        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, data]).validate(full=True)
+    except (UnicodeError, pa.ArrowInvalid):
+        raise SourceError(
+            f'{place} is not {encoding} text. Save it as UTF-8, or set encoding="cp1252", "utf-16" or the like.'
+        ) from None
+    if b"\0" in data[:4096].to_pybytes():
+        raise SourceError(
+            f'{place} holds NUL bytes, so it is not {encoding} text. For UTF-16, set encoding="utf-16-le".'
+        )
+    return data[3:] if data[:3] == codecs.BOM_UTF8 else data

@@ -1,0 +1,117 @@
+"""Which files a path or glob means, and their bytes."""
+
+from __future__ import annotations
+
+import glob
+import gzip
+import os
+import re
+import stat
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+import pyarrow.fs
+
+from mdh_assets.core import filesystems
+from mdh_assets.core.errors import SourceError, Unavailable, suggest
+from mdh_assets.sources import limits
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file as it was when it was found. `stamp` changes whenever the file is written."""
+
+    place: str
+    size: int
+    stamp: int
+
+    @classmethod
+    def of(cls, place: str) -> FileInfo | None:
+        if "://" in place:
+            return next(iter(_objects(place, exact=True)), None)
+        try:
+            found = os.stat(place)  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        # Unlike the time of modification, the time of change cannot be set back by `cp -p` or rsync.
+        return cls(place, found.st_size, found.st_ctime_ns) if stat.S_ISREG(found.st_mode) else None
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.place.lower().removesuffix(".gz")).suffix
+
+    def load(self) -> pa.Buffer:
+        fs, path, remote = filesystems.resolve(self.place)
+        try:
+            with fs.open_input_file(path) as file:
+                data = file.read_buffer()
+        except OSError as error:
+            kind = Unavailable if remote else SourceError
+            raise kind(f"{self.place} cannot be read: {error}. Check the path and its permissions.") from None
+        if FileInfo.of(self.place) != self:
+            raise Unavailable(f"{self.place} changed while it was being read. Run again once it is complete.")
+        return data
+
+
+def find(pattern: str) -> list[FileInfo]:
+    """In order of name. Hidden files, and the lock files that spreadsheets leave, match no glob."""
+    if "://" in pattern:
+        return _objects(pattern, exact=not glob.has_magic(pattern))
+    path = str(Path(pattern).expanduser())
+    if exact := FileInfo.of(path):
+        return [exact]
+    matches = sorted(place for place in glob.glob(path, recursive=True) if "/~$" not in f"/{place}")  # noqa: PTH207
+    return list(filter(None, map(FileInfo.of, matches)))
+
+
+def _objects(pattern: str, exact: bool) -> list[FileInfo]:
+    from fsspec.utils import glob_translate
+
+    fs, path, scheme = filesystems.resolve(pattern)
+    try:
+        if exact:
+            found = [fs.get_file_info(path)]
+        else:
+            folder = re.split(r"[*?[]", path)[0].rpartition("/")[0]
+            listed = fs.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True, recursive=True))
+            wanted = re.compile(glob_translate(path))
+            found = [info for info in listed if wanted.match(info.path)]
+    except OSError as error:
+        raise Unavailable(f"{pattern} cannot be listed: {error}. Check the AWS_ settings.") from None
+    files = (FileInfo(scheme + info.path, info.size, info.mtime_ns) for info in found if info.is_file)
+    return sorted(files, key=lambda file: file.place)
+
+
+def missing(pattern: str) -> SourceError:
+    if "://" in pattern:
+        return SourceError(f"There is no file {pattern}. Check the bucket and the key.")
+    path = Path(pattern).expanduser()
+    if path.is_dir():
+        return SourceError(f"{path} is a folder, and cannot be read. Name its files, as in '{path / '*.csv'}'.")
+    near = suggest(path.name, (other.name for other in path.parent.glob("*")))
+    return SourceError(f"There is no file {path.absolute()}.{near or ' Check the path and the working directory.'}")
+
+
+def are_open(files: Sequence[FileInfo]) -> bool:
+    """Whether a process that we can see has one open for writing, as a stalled upload does."""
+    paths = {os.path.realpath(file.place) for file in files}
+    opened = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
+    return any(file.path in paths and getattr(file, "mode", "r") != "r" for file in opened)
+
+
+def unpacked(data: pa.Buffer, place: str) -> pa.Buffer:
+    if data[:2] != b"\x1f\x8b":
+        return data
+    packed, result = pa.BufferReader(data), bytearray()
+    try:
+        with gzip.open(packed) as stream:
+            while block := stream.read(2**22):
+                result += block
+                limits.check_unpacked(len(result), packed.tell(), place)
+    except (OSError, EOFError, zlib.error) as error:
+        raise SourceError(f"{place} is not a whole gzip file: {error}. Fetch it again.") from None
+    return pa.py_buffer(result)

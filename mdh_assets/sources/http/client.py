@@ -1,0 +1,146 @@
+"""Fetches one page of JSON: follows redirects, retries what may pass, and keeps credentials to their own site."""
+
+from __future__ import annotations
+
+import logging
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from http.client import responses
+from typing import Any
+from urllib.parse import urljoin
+
+import urllib3
+
+from mdh_assets.core.errors import MdhError, SourceError, Unavailable
+from mdh_assets.sources import json_records, limits
+from mdh_assets.sources.http.address import Address, Site, site_of
+from mdh_assets.sources.http.exchange import Reply, Session, exchange
+
+log = logging.getLogger(__name__)
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MOST_REDIRECTS = 10
+_LONGEST_BACKOFF = 60
+_EXCERPT = 300
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    """In seconds. A server that asks for more than `longest_wait` fails the run at once."""
+
+    timeout: float
+    retries: int
+    backoff: float
+    longest_wait: float = 300
+
+
+class Client:
+    """The requests of one run."""
+
+    def __init__(self, address: Address, retry_policy: RetryPolicy) -> None:
+        self.address, self.retry_policy = address, retry_policy
+        # A session for each site, because cookies take no notice of ports.
+        self.sessions = defaultdict[Site | None, Session](Session)
+        self.packed = self.unpacked = 0
+
+    def close(self) -> None:
+        for session in self.sessions.values():
+            session.close()
+
+    def page(self, url: str, place: str, wanted: Callable[[Reply], bool] = lambda _: True) -> tuple[Reply, Any]:
+        """The reply and its JSON. `wanted` sees the headers of a good reply, and may do without its body."""
+        tries = 0
+        while True:
+            reply, tries = None, tries + 1
+            try:
+                reply = self._followed(url, place, wanted)
+                if reply.status != 200:
+                    raise self._refusal(reply, place)
+                return reply, None if reply.body is None else self._document(reply, reply.body, place)
+            except Unavailable as error:
+                fault = error
+            asked = _retry_after(reply)
+            if asked > self.retry_policy.longest_wait:
+                raise Unavailable(f"{fault.public} It asks for a wait of {asked:,.0f} s.", fault.private)
+            if tries > self.retry_policy.retries:
+                raise Unavailable(fault.public + (f" It was tried {tries} times." if tries > 1 else ""), fault.private)
+            backoff = min(self.retry_policy.backoff * 2 ** min(tries - 1, 30), _LONGEST_BACKOFF)
+            # Jitter keeps the runs of a backfill from coming back all at once.
+            pause = max(asked, backoff * random.uniform(1, 1.25))
+            log.warning("%s Retrying in %.1f s.", fault.public, pause)
+            time.sleep(pause)
+
+    def link(self, base: str, target: str, place: str) -> str:
+        """The URL to ask for, when the server points to `target`."""
+        url = ""
+        with suppress(ValueError):
+            url = urljoin(base, target.strip())
+        if site_of(url) is None:
+            raise SourceError(f"{place} points to something other than an HTTP URL. Check the server.")
+        if not self.address.is_home(url) and self.address.leaks_in(url):
+            raise SourceError(
+                f"{place} points to another host, port or scheme, with the credentials in the link. "
+                "They were not sent. If that server is to have them, give its URL to Http."
+            )
+        if self.address.is_home(base) and not self.address.is_home(url):
+            log.info("%s points to another host, port or scheme, which gets no headers or credentials.", place)
+        return self.address.signed(url)
+
+    def excerpt(self, text: str) -> str:
+        words = " ".join(self.address.scrubbed(text).split())[:_EXCERPT]
+        return f"The server said: {words!r}" if words else ""
+
+    def _followed(self, url: str, place: str, wanted: Callable[[Reply], bool]) -> Reply:
+        def has_use(reply: Reply) -> bool:
+            return wanted(reply) if reply.status == 200 else reply.status not in _REDIRECTS
+
+        for _ in range(_MOST_REDIRECTS + 1):
+            headers = {"Accept": "application/json", **(self.address.headers if self.address.is_home(url) else {})}
+            reply = exchange(self.sessions[site_of(url)], url, headers, self.retry_policy.timeout, place, has_use)
+            if reply.status not in _REDIRECTS or "Location" not in reply.headers:
+                return reply
+            url = self.link(url, reply.headers["Location"], place)
+        raise SourceError(f"{place} redirects more than {_MOST_REDIRECTS} times. Check the URL.")
+
+    def _refusal(self, reply: Reply, place: str) -> MdhError:
+        status = reply.status
+        answer = f"{place} answered {status} {responses.get(status, '')}".strip()
+        said = self.excerpt((reply.body or b"").decode(errors="replace"))
+        throttled = status == 403 and "Retry-After" in reply.headers
+        if throttled or status in (408, 425, 429) or (status >= 500 and status not in (501, 505)):
+            return Unavailable(f"{answer}. Try again later.", said)
+        if status not in (401, 403):
+            return SourceError(f"{answer}, not 200 with a whole page. Check the URL and params=.", said)
+        if self.address.is_home(reply.url):
+            return SourceError(f"{answer}. Check the token, and what it may read.", said)
+        return SourceError(f"{answer} from another host, port or scheme, which gets no credentials. Use its URL.", said)
+
+    def _document(self, reply: Reply, body: bytes, place: str) -> Any:
+        self.packed, self.unpacked = self.packed + reply.packed_size, self.unpacked + len(body)
+        if self.unpacked > max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * self.packed):
+            raise SourceError(
+                f"The pages up to {place} unpack to more than the limit of {limits.UNPACKED_RATIO} times their size. "
+                "Check the server."
+            )
+        try:
+            return json_records.parse(body, place)
+        except SourceError as error:
+            fault = error.public
+        start, said = body[:_EXCERPT].lstrip()[:1], self.excerpt(body[: 2**16].decode(errors="replace"))
+        if start == b"<":
+            raise SourceError(f"{place} is HTML or XML, not JSON, as a login page would be. Check the URL.", said)
+        # With no stated length, a dropped connection looks like the end of the body.
+        if start in b"[{" and not ("Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers):
+            raise Unavailable(f"{fault} The reply may have been cut short.", said)
+        raise SourceError(fault, said)
+
+
+def _retry_after(reply: Reply | None) -> float:
+    if reply is not None:
+        with suppress(urllib3.exceptions.InvalidHeader, ValueError):
+            return urllib3.Retry(retry_after_max=2**31).parse_retry_after(reply.headers.get("Retry-After", "0"))
+    return 0

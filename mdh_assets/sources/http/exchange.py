@@ -1,0 +1,102 @@
+"""One GET and its reply, within a time and a size. No error of the HTTP library gets out, as those quote the URL."""
+
+from __future__ import annotations
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+import requests
+import urllib3
+
+from mdh_assets.core.errors import MdhError, SourceError, Unavailable
+from mdh_assets.sources import limits
+
+_THREAD = "mdh-http"
+_BLOCK = 2**16
+_CAUSES = {
+    "Connection refused": "the connection was refused",
+    "NameResolutionError": "the host name was not found",
+    "IncompleteRead|InvalidChunkLength|ended prematurely": "the reply was cut short",
+    "ProxyError": "the proxy failed",
+}
+
+# urllib3 logs each URL with its query string, which may hold a key.
+for _logger in ("urllib3.connectionpool", "urllib3.connection"):
+    logging.getLogger(_logger).addFilter(lambda _: threading.current_thread().name != _THREAD)
+
+
+@dataclass(frozen=True, repr=False)
+class Reply:
+    """`headers` ignore case. `body` is None if it was not wanted, and only the start of an error's."""
+
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes | None = None
+    packed_size: int = 0
+
+
+class Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Even when it is not to follow a redirect, requests would read the whole of its body."""
+
+
+def exchange(
+    session: Session, url: str, headers: Mapping[str, str], timeout: float, place: str, wanted: Callable[[Reply], bool]
+) -> Reply:
+    """A socket's time-out starts afresh with each byte, so the whole exchange is timed from outside its thread."""
+    deadline = time.monotonic() + timeout
+    late = Unavailable(f"{place} did not arrive within {timeout:g} s. Try again later, or raise timeout=.")
+    outcome = Future[Reply]()
+
+    def get() -> Reply:
+        # With no auth of its own, requests would put a login from .netrc in place of the token.
+        with session.get(url, headers=dict(headers), auth=lambda r: r, timeout=timeout, stream=True) as response:
+            reply, body = Reply(url, response.status_code, response.headers), bytearray()
+            if not wanted(reply):
+                return reply
+            while (reply.status == 200 or len(body) < _BLOCK) and (block := response.raw.read1(_BLOCK, True)):
+                body += block
+                if time.monotonic() > deadline:
+                    raise late
+                if len(body) > limits.UNPACKED_BYTES:
+                    raise SourceError(
+                        f"{place} unpacks to more than the limit of {limits.UNPACKED_BYTES / 2**20:g} MiB. "
+                        "Ask for smaller pages."
+                    )
+            return Reply(url, reply.status, reply.headers, bytes(body), response.raw.tell())
+
+    def work() -> None:
+        try:
+            outcome.set_result(get())
+        except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+            outcome.set_exception(late)
+        except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
+            outcome.set_exception(_explained(error, place))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name=_THREAD, daemon=True).start()
+    if not wait([outcome], timeout).done:
+        raise late
+    return outcome.result()
+
+
+def _explained(error: Exception, place: str) -> MdhError:
+    text = repr(error)
+    if isinstance(error, requests.exceptions.SSLError) and "EOF" not in text:
+        return SourceError(
+            f"{place} has no TLS connection that can be trusted. Check the scheme and the port; "
+            "for a private authority, set REQUESTS_CA_BUNDLE."
+        )
+    if isinstance(error, urllib3.exceptions.DecodeError):
+        return SourceError(f"{place} is not compressed as its Content-Encoding says. Check the server.")
+    if not isinstance(error, requests.ConnectionError | urllib3.exceptions.HTTPError) or isinstance(error, ValueError):
+        return SourceError(f"{place} cannot be fetched ({type(error).__name__}). Check the URL and the headers.")
+    cause = next((cause for sign, cause in _CAUSES.items() if re.search(sign, text)), "the connection failed")
+    return Unavailable(f"{place} could not be fetched: {cause}. Check the server, or try again later.")

@@ -1,0 +1,149 @@
+"""Rows from a JSON API."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from mdh_assets.core.errors import UsageError
+from mdh_assets.core.names import as_names
+from mdh_assets.core.records import Origin
+from mdh_assets.parsing.options import ParseOptions
+from mdh_assets.sources import json_records, limits
+from mdh_assets.sources.base import Extract, ReadRequest, Source
+from mdh_assets.sources.http.address import Param, Template
+from mdh_assets.sources.http.client import Client, RetryPolicy
+from mdh_assets.sources.http.exchange import Reply
+from mdh_assets.sources.http.paging import Page, Paging, page_place
+
+# A sensor has little time, and its next poll is a retry.
+_PROBE_WAIT = 5
+
+
+class Http(Source):
+    """The JSON records at the path `records`, from every page of a URL. docs/http.md has the options.
+
+    `url`, `params` and `headers` may hold {partition}, and ${VARIABLE} for a secret in the environment.
+    """
+
+    is_remote = True
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        records: str | None = None,
+        params: Mapping[str, Param | Sequence[Param]] | None = None,
+        headers: Mapping[str, str] | None = None,
+        token_env: str | None = None,
+        next_link: str | Literal[False] | None = None,
+        cursor: str | None = None,
+        cursor_param: str = "cursor",
+        page_param: str | None = None,
+        first_page: int = 1,
+        more: str | None = None,
+        total: str | None = None,
+        errors: str | Sequence[str] = ("error", "errors"),
+        max_pages: int = limits.MOST_PAGES,
+        timeout: float = 60,
+        retries: int = 4,
+        backoff: float = 0.5,
+        date_format: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None,
+        decimal: Literal[".", ","] | None = None,
+        types: Mapping[str, Any] | None = None,
+    ) -> None:
+        params, headers = dict(params or {}), dict(headers or {})
+        values = [v for value in params.values() for v in (value if isinstance(value, list | tuple) else [value])]
+        paths = (records, next_link or None, cursor, page_param, more, total)
+        wrong = {
+            "the URL is text": not isinstance(url, str),
+            "params are text, numbers, booleans or lists of them": not all(isinstance(v, Param) for v in values),
+            'decimal is "." or ","': decimal not in (None, ".", ","),
+            "headers are text": not all(isinstance(value, str) for value in headers.values()),
+            # A token given here by mistake would be quoted as the name of a variable that is not set.
+            "token_env is the upper-case name of an environment variable, such as API_TOKEN": token_env is not None
+            and not re.fullmatch("[A-Z_][A-Z0-9_]*", token_env),
+            "records, next_link, cursor, page_param, more and total are text": not all(
+                path is None or (isinstance(path, str) and path) for path in paths
+            ),
+            "give only one of next_link, cursor and page_param": (next_link, cursor, page_param).count(None) < 2,
+            f"max_pages is from 1 to {limits.MOST_PAGES:,}": not (
+                type(max_pages) is int and 1 <= max_pages <= limits.MOST_PAGES
+            ),
+            "timeout is a number of seconds, up to a day": not (
+                isinstance(timeout, int | float) and 0 < timeout <= 86_400
+            ),
+            "retries and backoff are numbers from 0": not all(
+                isinstance(number, int | float) and number >= 0 for number in (retries, backoff)
+            ),
+        }
+        for rule, broken in wrong.items():
+            if broken:
+                raise UsageError(f"Http: {rule}.")
+        if token_env:
+            headers["Authorization"] = f"Bearer ${{{token_env}}}"
+        self.template = Template(url, params, headers)
+        self.paging = Paging(
+            records, next_link, cursor, cursor_param, page_param, first_page, more, total, as_names(errors), max_pages
+        )
+        self.retry_policy = RetryPolicy(timeout, retries, backoff)
+        self.parse_options = ParseOptions(
+            match_headers=True, date_format=date_format, decimal=decimal, types=dict(types or {})
+        )
+
+    def describe(self) -> str:
+        return self.template.shown()
+
+    def read(self, request: ReadRequest) -> Extract:
+        address = self.template.resolve(request.partition)
+        pages, mark = list[Page](), self.parse_options.mark
+
+        def fetched() -> Iterator[json_records.Record]:
+            for page in self.paging.pages(client, first):
+                pages.append(replace(page, records=[]))
+                yield from page.records
+
+        def again() -> Iterator[json_records.Record]:
+            return chain.from_iterable(json.loads(page.text) for page in pages)
+
+        with closing(Client(address, self.retry_policy)) as client:
+            first = client.page(self.paging.first_url(address.url), page_place(client, 1))
+            tables = json_records.in_batches(fetched(), address.place, mark)
+        sha256 = hashlib.sha256(b"".join(page.digest for page in pages))
+        if tables[0].num_rows:
+            table = json_records.joined(tables, again, address.place, mark)
+        else:
+            # JSON has no header, so an empty list would otherwise fail for its columns, not for having no rows.
+            table = pa.table({name: pa.nulls(0) for name in (*request.expected_columns, *self.parse_options.types)})
+        return Extract(
+            table,
+            [Origin("http", address.place, table.num_rows, sha256.hexdigest())],
+            self._etag(first[0]) or sha256.hexdigest(),
+        )
+
+    def _etag(self, reply: Reply) -> str | None:
+        etag = reply.headers.get("ETag")
+        return hashlib.sha256(etag.encode()).hexdigest() if etag and self.paging.is_only_page(reply) else None
+
+    def probe(self, request: ReadRequest) -> str:
+        """A token that changes when the records do.
+
+        The ETag of a sole page spares its body. A first page says nothing of later ones, so those are all read.
+        """
+        address = self.template.resolve(request.partition)
+        with closing(Client(address, replace(self.retry_policy, longest_wait=_PROBE_WAIT))) as client:
+            reply, document = client.page(
+                self.paging.first_url(address.url), page_place(client, 1), lambda reply: not self._etag(reply)
+            )
+            if token := self._etag(reply):
+                return token
+            digests = [page.digest for page in self.paging.pages(client, (reply, document))]
+        return hashlib.sha256(b"".join(digests)).hexdigest()

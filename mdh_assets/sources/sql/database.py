@@ -1,0 +1,151 @@
+"""The user's database: how it is named without its secrets, how it is opened to read, and what its faults mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from mdh_assets.core import secrets
+from mdh_assets.core.errors import MdhError, SourceError, Unavailable, UsageError
+from mdh_assets.sources.sql import columns as sql_columns
+from mdh_assets.sources.sql import postgres as sql_postgres
+from mdh_assets.sources.sql.query import Bound
+
+BATCH_ROWS = 5_000
+CONNECT_SECONDS = 30
+
+_SECRET_OPTION = re.compile(r"(?i)pass|pwd|secret|token|key|credential")
+_ODBC_PASSWORD = re.compile(r"(?i)\b(?:pwd|password)=(\{.*?\}|[^;]*)")
+# SQLSTATEs and SQLite's codes for a lost connection, a deadlock, a lock, a full disk or a shutdown.
+_PASSING = ("08", "40", "53", "55P03", "57", "SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_CANTOPEN")
+# Faults in the query's own words. Any other may quote a cell.
+_QUOTES_NO_CELL = re.compile(
+    r"no such (table|column|function)|ambiguous column|file is not a database|database is locked"
+    r"|(relation|column|function|operator) .*does not exist|permission denied|cannot execute .* read-only"
+)
+
+
+DatabaseUrl = str | sa.URL | secrets.Deferred
+
+
+class Database:
+    """Nothing is opened before `fetch`, and nothing stays open after it."""
+
+    def __init__(self, location: DatabaseUrl) -> None:
+        self.url = url = _parse(location)
+        self.backend = url.get_backend_name()
+        # Options can hold passwords under any name, so none is shown.
+        self.place = url.set(query={}).render_as_string(hide_password=True)
+        options = {name: " ".join(values) for name, values in url.normalized_query.items()}
+        hidden = [options.pop(name) for name in list(options) if _SECRET_OPTION.search(name)]
+        hidden += [url.password or "", *_ODBC_PASSWORD.findall(options.get("odbc_connect", ""))]
+        self._secrets = {spelling for secret in hidden if secret for spelling in (secret, quote(secret, safe=""))}
+        name = str(self._file) if self.backend == "sqlite" else url.database
+        shown = sorted((option, _ODBC_PASSWORD.sub("", value)) for option, value in options.items())
+        self.identity = (self.backend, url.username, url.host, url.port, name, shown)
+
+    @property
+    def _file(self) -> Path:
+        name = self.url.database or ""
+        return Path(unquote(name.removeprefix("file:")) if "uri" in self.url.query else name).resolve()
+
+    def quoted(self, column: str) -> str:
+        # Quoting only where needed lets Oracle and Snowflake find the names that SQLAlchemy lower-cased.
+        return self._engine().dialect.identifier_preparer.quote(column).replace("%%", "%").replace(":", r"\:")
+
+    def fetch(self, query: str, values: Mapping[str, Any]) -> pa.Table:
+        engine, connected = self._engine(), False
+        faults: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError, OverflowError, ValueError)
+        faults += sql_postgres.faults(self.backend)
+        try:
+            # Never committed: closing rolls back.
+            with engine.connect() as db:
+                connected = True
+                if self.backend == "postgresql":
+                    return sql_postgres.fetch(db, query, self._parameters(values))
+                result = db.execute(
+                    sa.text(query).bindparams(*self._parameters(values)), execution_options={"yield_per": BATCH_ROWS}
+                )
+                return sql_columns.from_rows(list(result.keys()), result.partitions(BATCH_ROWS))
+        except faults as error:
+            fault = self._fault(error, connected)
+        # Raised out here, it carries no driver's exception, which may hold cells or the password.
+        raise fault
+
+    def _engine(self) -> sa.Engine:
+        url = self.url
+        if self.backend == "sqlite":
+            url = url.set(database=self._file.as_uri()).update_query_dict({"mode": "ro", "uri": "true"})
+        elif self.backend == "postgresql":
+            options = {"connect_timeout": str(CONNECT_SECONDS), **url.query, "client_encoding": "utf8"}
+            url = url.set(drivername="postgresql+psycopg2", query=options)
+        try:
+            return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True)
+        except (sa.exc.ArgumentError, ImportError, ValueError) as error:
+            cause = self._scrubbed(str(error))
+        raise UsageError(f"{self.place} cannot be opened: {cause}. Check the URL, and install the driver it names.")
+
+    def _parameters(self, values: Mapping[str, Any]) -> list[sa.BindParameter[Any]]:
+        adapt = _for_sqlite if self.backend == "sqlite" else lambda value: value
+        return [
+            sa.bindparam(name, [adapt(item) for item in value], expanding=True)
+            if isinstance(value, list | tuple)
+            else sa.bindparam(name, adapt(value))
+            for name, value in values.items()
+        ]
+
+    def _fault(self, error: Exception, connected: bool) -> MdhError:
+        cause = getattr(error, "orig", None) or error
+        text = self._scrubbed(str(cause).strip())
+        if not connected:
+            remedy = "that the file exists" if self.backend == "sqlite" else "the URL, and that the server is running"
+            return Unavailable(f"{self.place} cannot be reached: {' '.join(text.split())}. Check {remedy}.")
+        codes = (getattr(cause, name, None) for name in ("sqlstate", "pgcode", "sqlite_errorname"))
+        code = str(next(filter(None, codes), ""))
+        headline = text.partition("\n")[0]
+        if _QUOTES_NO_CELL.match(headline):
+            reason, text = headline, ""
+        else:
+            reason = f"{type(cause).__name__} {code}".strip()
+        lost = getattr(error, "connection_invalidated", False) or (not code and sql_postgres.is_lost(cause))
+        if lost or code.startswith(_PASSING):
+            return Unavailable(f"{self.place} broke off the query: {reason}. Try again.", text)
+        return SourceError(f"The query failed on {self.place}: {reason}. Correct the query or its params.", text)
+
+    def _scrubbed(self, text: str) -> str:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+        return text
+
+
+def _parse(location: DatabaseUrl) -> sa.URL:
+    given = secrets.resolve(location)
+    url = None
+    with suppress(sa.exc.ArgumentError, ValueError):
+        url = sa.make_url(given or "")
+    # After a bare '@' in a password, the rest of it would be shown as the host.
+    if url is None or (url.password is not None and "@" in f"{url.host}{url.database}{list(url.query)}"):
+        raise UsageError(
+            "The database URL cannot be read. Write it as postgresql://user:password@host/database or "
+            "sqlite:///file.db, with any '@' in the password as %40."
+        )
+    if url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:"):
+        raise UsageError("An in-memory SQLite database is empty to any other reader. Use sqlite:///file.db.")
+    return url.set(drivername="postgresql") if url.drivername == "postgres" else url
+
+
+def _for_sqlite(value: Any) -> Any:
+    """SQLite compares times as text, so a time is spelt as SQLite spells it: in UTC, with no needless digits."""
+    if not isinstance(value, datetime):
+        return value
+    text = (value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value).isoformat(" ")
+    # '2026-03-01' sorts before '2026-03-01 00:00:00', and would fall into the day before.
+    return text.removesuffix(" 00:00:00") if isinstance(value, Bound) else text

@@ -1,0 +1,97 @@
+"""Postgres, at the speed of its binary COPY.
+
+psycopg2 binds the parameters and learns the result's types; ADBC streams the rows into Arrow. ADBC's own
+binding would give up COPY, buffer the whole result, and refuse to compare a text value with a date or a UUID.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import date, datetime, time
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from mdh_assets.core.errors import SourceError
+from mdh_assets.sources.sql import columns as sql_columns
+from mdh_assets.tables import arrow
+
+# The types that ADBC reads exactly. Postgres itself spells every other as text.
+_NATIVE = {"bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar", "bpchar", "bytea"}
+_NATIVE |= {"date", "time", "timestamp", "timestamptz"}
+_TYPES = sa.text(
+    "SELECT t.oid, coalesce(e.typname, t.typname), e.oid IS NOT NULL FROM pg_catalog.pg_type t "
+    "LEFT JOIN pg_catalog.pg_type e ON e.typarray = t.oid WHERE t.oid = ANY(CAST(:oids AS oid[]))"
+)
+_NO_ROWS = " LIMIT 0"
+
+
+def faults(backend: str) -> tuple[type[Exception], ...]:
+    """What ADBC raises. An error in mid-stream may come through Arrow as an OSError."""
+    if backend != "postgresql":
+        return ()
+    from adbc_driver_manager import Error
+
+    return Error, OSError
+
+
+def is_lost(error: BaseException) -> bool:
+    return isinstance(error, OSError) or getattr(getattr(error, "status_code", None), "name", None) == "IO"
+
+
+def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[Any]]) -> pa.Table:
+    from adbc_driver_postgresql import dbapi
+    from psycopg2.extensions import make_dsn
+
+    db.exec_driver_sql("SET TRANSACTION READ ONLY")
+    with db.execute(sa.text(f"SELECT * FROM ({query}) q{_NO_ROWS}").bindparams(*parameters)) as empty:
+        cursor: Any = empty.cursor
+        columns, sent = cursor.description, cursor.query.decode().removesuffix(_NO_ROWS)
+    sql_columns.check_names([column.name for column in columns])
+    found = db.execute(_TYPES, {"oids": [column.type_code for column in columns]})
+    types = {oid: (name, is_array) for oid, name, is_array in found}
+    # A lock held here could deadlock the read below with an ALTER TABLE that queues between the two.
+    db.close()
+
+    selected: list[str] = []
+    for column in columns:
+        quoted, (kind, is_array) = db.dialect.identifier_preparer.quote_identifier(column.name), types[column.type_code]
+        quoted = quoted.replace("%%", "%")
+        cast = "" if kind in _NATIVE else "::text[]" if is_array else "::text"
+        selected.append(f"q.{quoted}{cast} AS c{len(selected)}")
+        if is_array:
+            selected.append(f"array_ndims(q.{quoted}) AS c{len(selected)}")
+    _, settings = db.dialect.create_connect_args(db.engine.url)
+    with dbapi.connect(make_dsn(**settings)) as connection, connection.cursor() as stream:
+        stream.execute("SET TRANSACTION READ ONLY")
+        stream.execute(f"SELECT {', '.join(selected)} FROM ({sent}) q")
+        fetched = iter(stream.fetch_arrow_table().columns)
+
+    named = {}
+    for column in columns:
+        values, (kind, is_array) = next(fetched), types[column.type_code]
+        if is_array and (pc.max(next(fetched)).as_py() or 1) > 1:
+            raise SourceError(
+                f"Column {column.name!r} holds arrays of several dimensions. Select to_json({column.name}) instead."
+            )
+        _check_range(column.name, pc.list_flatten(values) if is_array else values)
+        if kind == "numeric" and not is_array:
+            values = sql_columns.decimals(values, column.precision, column.scale)
+        named[column.name] = values.cast(pa.large_string()) if arrow.is_text(values.type) else values
+    return sql_columns.table(named)
+
+
+def _check_range(name: str, values: pa.ChunkedArray) -> None:
+    """ADBC turns 'infinity' into a time long ago, without a word."""
+    kinds, type_ = pa.types, values.type
+    if not kinds.is_temporal(type_) or values.null_count == len(values):
+        return
+    python = datetime if kinds.is_timestamp(type_) else date if kinds.is_date(type_) else time
+    low, high = pc.min_max(values).values()
+    if low.value < pa.scalar(python.min, type_).value or high.value > pa.scalar(python.max, type_).value:
+        raise SourceError(
+            f"Column {name!r} holds 'infinity', 24:00 or a year outside 1 to 9999, which no stored time can be. "
+            f"Select NULLIF({name}, 'infinity') or {name}::text instead."
+        )

@@ -1,0 +1,97 @@
+"""The user's query and its parameters. Values never enter the text here: the driver binds them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mdh_assets.core.errors import UsageError, suggest
+from mdh_assets.core.partitions import Partition
+
+_PARTITION = ("partition", "partition_start", "partition_end")
+_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)")
+_READS = re.compile(r"(?i)[\s(]*(select|with|values|table)\b")
+# A second statement, SELECT INTO, or a write after WITH: not every database can roll these back.
+_WRITES = re.compile(r"(?i);|(?<![.:])\binto\b|\)\s*(insert|update|delete|merge)\b")
+# Quoted text, quoted names and comments, in which a colon or a keyword means nothing.
+_INERT = re.compile(
+    r"""\b[Ee]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|`[^`]*`|\$(\w*)\$.*?\$\1\$|--[^\n]*|/\*.*?\*/""", re.DOTALL
+)
+
+
+class Bound(datetime):
+    """The start or end of a partition, which is only ever compared with >= and <."""
+
+
+class Query:
+    def __init__(self, text: str, params: Mapping[str, Any]) -> None:
+        if not isinstance(text, str) or not isinstance(params, Mapping):
+            raise UsageError("Sql takes a query as text and params as a dict, as in params={'country': 'FR'}.")
+        code = _INERT.sub(lambda inert: ("_" if inert[0][0] not in "-/" else " ") * len(inert[0]), text)
+        code = code.rstrip("; \t\r\n")
+        text = text[: len(code)]
+        if _WRITES.search(code) or not _READS.match(code):
+            raise UsageError("Sql only reads. Give it one query that starts with SELECT or WITH.")
+        if "{partition" in text:
+            raise UsageError("A query takes its partition as :partition, :partition_start or :partition_end.")
+        self._shown = " ".join(text.split())
+        self._names = set(_PARAMETER.findall(code))
+        self._params = {name: _plain(name, value) for name, value in params.items()}
+        self._check_names(text)
+        # An ORDER BY that brackets close after belongs to a subquery or a window.
+        tails = [code[found.end() :] for found in re.finditer(r"(?i)\border\s+by\b", code)]
+        self.is_ordered = bool(tails) and tails[-1].count("(") == tails[-1].count(")")
+        # SQLAlchemy would find a parameter in '{"a":1}', and miss the one in :day::date.
+        escaped = _INERT.sub(lambda inert: inert[0].replace(":", r"\:"), text)
+        self.text = re.sub(rf"{_PARAMETER.pattern}(?=::)", r"(:\1)", escaped)
+
+    def __str__(self) -> str:
+        return self._shown
+
+    def _check_names(self, text: str) -> None:
+        known = [*self._params, *_PARTITION]
+        for name in known:
+            if f"':{name}'" in text and name not in self._names:
+                raise UsageError(f"The query has ':{name}' in quotes, where it is plain text. Remove the quotes.")
+        if missing := sorted(self._names.difference(known)):
+            raise UsageError(f"The query uses :{missing[0]}. Give it a value in params=.{suggest(missing[0], known)}")
+        for name in self._params:
+            if name in _PARTITION:
+                raise UsageError(f"params= cannot set {name!r}, which comes from the partition. Use another name.")
+            if name not in self._names:
+                raise UsageError(f"params= has {name!r}, which the query does not use. Write :{name} in it.")
+
+    def values(self, partition: Partition | None) -> dict[str, Any]:
+        values = dict(self._params)
+        for name in sorted(self._names.intersection(_PARTITION)):
+            if partition is None:
+                raise UsageError(f"The query uses :{name}, but has no partitions. Give the pipeline partitions=.")
+            if name == "partition":
+                values[name] = partition.key
+            elif (time := partition.start if name == "partition_start" else partition.end) is None:
+                raise UsageError(f":{name} needs partitions of time. Use :partition for the key.")
+            else:
+                values[name] = Bound.fromisoformat(time.isoformat())
+        return values
+
+    def wrapped(self, columns: str, condition: str = "") -> str:
+        """A query over this one's result, which it calls `q`."""
+        return f"SELECT {columns} FROM ({self.text}) q" + (f" WHERE {condition}" if condition else "")
+
+
+def _plain(name: str, value: Any) -> Any:
+    """SQLite would bind a NumPy number as bytes, and any driver an EnvVar as its name. Neither matches a row."""
+    if hasattr(value, "get_value"):
+        raise UsageError(f"params= takes values, and {name!r} is a setting. Give its get_value().")
+    if isinstance(value, set | frozenset):
+        value = sorted(value)
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(name, item) for item in value]
+    if isinstance(value, np.datetime64):
+        return pd.Timestamp(value)
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,139 @@
+"""The Arrow tables that the layers pass to each other: their logical types, their notes and their text.
+
+A table holds plain values. What pandas needs to rebuild the same frame (the kind of dtype, a
+categorical's categories, the index) travels as notes in the schema's metadata.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mdh_assets.core.errors import UsageError
+
+_NOTES = b"mdh"
+CATEGORIES_KEY = b"mdh.categories"
+# pyarrow.dataset adds columns of these names to every scan.
+_RESERVED = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
+
+
+def notes(holder: pa.Field | pa.Schema) -> dict[str, Any]:
+    saved = (holder.metadata or {}).get(_NOTES)
+    return dict(json.loads(saved)) if saved else {}
+
+
+def annotate(holder: Any, **changes: Any) -> Any:
+    """A field or schema with some notes changed. None removes a note."""
+    kept = {name: value for name, value in (notes(holder) | changes).items() if value is not None}
+    metadata = {name: value for name, value in (holder.metadata or {}).items() if name == CATEGORIES_KEY}
+    if kept:
+        metadata[_NOTES] = json.dumps(kept, sort_keys=True).encode()
+    return holder.with_metadata(metadata) if metadata else holder.remove_metadata()
+
+
+def index_names(schema: pa.Schema) -> list[str]:
+    return [name for name in notes(schema).get("index", []) if schema.get_field_index(name) >= 0]
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_string(type_) or pa.types.is_large_string(type_))
+
+
+def is_bytes(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(type_) or pa.types.is_large_binary(type_))
+
+
+def is_number(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_))
+
+
+def is_list(type_: pa.DataType) -> bool:
+    return isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def type_name(type_: pa.DataType) -> str:
+    """The logical type, whatever its layout in memory. Digests include these names: never respell one."""
+    kinds = pa.types
+    if is_text(type_):
+        return "string"
+    if is_bytes(type_) or kinds.is_fixed_size_binary(type_):
+        return "binary"
+    if kinds.is_map(type_):
+        return f"map<{type_name(type_.key_type)}, {type_name(type_.item_type)}>"
+    if is_list(type_):
+        return f"list<{type_name(type_.value_type)}>"
+    if kinds.is_struct(type_) and type_.num_fields:
+        return f"struct<{', '.join(f'{json.dumps(item.name)}: {type_name(item.type)}' for item in type_)}>"
+    if kinds.is_integer(type_):
+        return f"{'int' if kinds.is_signed_integer(type_) else 'uint'}{type_.bit_width}"
+    if kinds.is_floating(type_):
+        return f"float{type_.bit_width}"
+    if kinds.is_decimal(type_):
+        return f"decimal({type_.precision}, {type_.scale})"
+    if kinds.is_timestamp(type_):
+        return f"timestamp[{type_.unit}, {type_.tz}]" if type_.tz else f"timestamp[{type_.unit}]"
+    if kinds.is_time(type_) or kinds.is_duration(type_):
+        return f"{'time' if kinds.is_time(type_) else 'duration'}[{type_.unit}]"
+    for name, plain in (("bool", pa.bool_()), ("date", pa.date32()), ("null", pa.null())):
+        if type_ == plain:
+            return name
+    raise TypeError(f"Parquet parts do not hold the type {type_}")
+
+
+def build(columns: Sequence[tuple[pa.Field, Any]], like: pa.Schema | None = None) -> pa.Table:
+    """A table of these columns, with the table-wide notes of `like`."""
+    for field, _ in columns:
+        if field.name in _RESERVED:
+            raise UsageError(f"Arrow reserves the column name {field.name!r}, and could not read it back. Rename it.")
+    fields = [
+        annotate(field, dtype="masked") if values.null_count and needs_mask(field) else field
+        for field, values in columns
+    ]
+    schema = annotate(pa.schema(fields), **(notes(like) if like is not None else {}))
+    return pa.Table.from_arrays([values for _, values in columns], schema=schema)
+
+
+def with_fields(table: pa.Table, fields: Sequence[pa.Field], like: pa.Schema | None = None) -> pa.Table:
+    """The same values, under other names or notes."""
+    return build(list(zip(fields, table.columns, strict=True)), like)
+
+
+def needs_mask(field: pa.Field) -> bool:
+    """Whether pandas would make floats or objects of this column, if it had a null."""
+    return (pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)) and "dtype" not in notes(field)
+
+
+def cast(column: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray:
+    """Arrow's own cast breaks a list that has the type null inside it, even if nothing changes."""
+    return pa.chunked_array([_cast(chunk, type_) for chunk in column.chunks], type_)
+
+
+def _cast(values: pa.Array, type_: pa.DataType) -> pa.Array:
+    if values.type == type_:
+        return values
+    if pa.types.is_null(values.type):
+        return pa.nulls(len(values), type_)
+    if pa.types.is_struct(type_):
+        held = dict(zip(values.type.names, values.flatten(), strict=True))
+        members = [_cast(held.get(field.name, pa.nulls(len(values))), field.type) for field in type_]
+        return pa.StructArray.from_arrays(members, fields=list(type_), mask=values.is_null())
+    if isinstance(type_, pa.ListType | pa.LargeListType):
+        offsets = np.append(0, pc.list_value_length(values).fill_null(0).to_numpy().cumsum())
+        kind = pa.ListArray if pa.types.is_list(type_) else pa.LargeListArray
+        return kind.from_arrays(offsets, _cast(values.flatten(), type_.value_type), type_, mask=values.is_null())
+    return values.cast(type_)
+
+
+def offsets_and_data(chunk: pa.Array) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
+    """A text or binary array's own bytes, and where in them each value starts and the last one ends."""
+    _, offsets, data = chunk.buffers()
+    if not len(chunk):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    wide = pa.types.is_large_string(chunk.type) or pa.types.is_large_binary(chunk.type)
+    bounds = np.frombuffer(offsets, np.int64 if wide else np.int32, chunk.offset + len(chunk) + 1)[chunk.offset :]
+    return bounds - bounds[0], np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]

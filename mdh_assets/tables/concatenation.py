@@ -1,0 +1,60 @@
+"""Tables one below the other, and the schema that reads them all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from mdh_assets.tables import categories
+from mdh_assets.tables.arrow import annotate, build, cast, is_text, needs_mask, notes
+from mdh_assets.tables.formatting import column_as_text
+from mdh_assets.tables.widening import common_type
+
+
+def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
+    """Tables one below the other, joined by column name. A column whose types disagree becomes text."""
+    if len(tables) == 1:
+        return tables[0]
+    schema, _ = merge_schemas([table.schema for table in tables])
+
+    tables = [in_schema(table, schema) for table in tables]
+    return build(list(zip(schema, pa.concat_tables(tables).columns, strict=True)), schema)
+
+
+def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table in a schema that `merge_schemas` gave."""
+
+    def column(field: pa.Field) -> pa.ChunkedArray:
+        if table.schema.get_field_index(field.name) < 0:
+            return pa.chunked_array([pa.nulls(table.num_rows, field.type)])
+        return cast(column_as_text(table[field.name]) if is_text(field.type) else table[field.name], field.type)
+
+    return pa.Table.from_arrays(list(map(column, schema)), schema=schema)
+
+
+def merge_schemas(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, list[str]]:
+    """One schema that reads them all, and the columns that are text in it because their types disagree."""
+    if len(schemas) == 1:
+        return schemas[0], []
+    by_name: dict[str, list[pa.Field]] = {}
+    for schema in schemas:
+        for field in schema:
+            by_name.setdefault(field.name, []).append(field)
+    fields, conflicts = [], []
+    for name, same in by_name.items():
+        typed = [field for field in same if field.type != pa.null()] or same
+        common = common_type([field.type for field in typed])
+        merged = typed[0].with_type(common or pa.null())
+        if common is None:
+            conflicts.append(name)
+            nested = any(pa.types.is_nested(field.type) for field in typed)
+            merged = annotate(pa.field(name, pa.large_string()), was_nested=nested or None)
+        elif all(categories.of_field(field) is not None for field in typed):
+            known = pa.chunked_array([categories.of_field(field).cast(merged.type) for field in typed]).unique()  # type: ignore[union-attr]
+            merged = categories.with_categories(merged, known, categories.is_ordered(merged))
+        elif categories.of_field(merged) is not None:
+            merged = merged.remove_metadata()
+        gaps = len(typed) < len(schemas) or any(notes(field).get("dtype") == "masked" for field in typed)
+        fields.append(annotate(merged, dtype="masked") if gaps and needs_mask(merged) else merged)
+    return annotate(pa.schema(fields), **(notes(schemas[0]) if schemas else {})), conflicts

@@ -1,0 +1,164 @@
+"""Exact conversion between DataFrames and the Arrow tables that every other layer works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mdh_assets.core.errors import UsageError
+from mdh_assets.tables import categories
+from mdh_assets.tables.arrow import annotate, build, index_names, is_list, needs_mask, notes, type_name
+
+_MASKED = {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.float32(): pd.Float32Dtype(),
+    pa.float64(): pd.Float64Dtype(),
+    **{pa.type_for_alias(f"int{bits}"): pd.api.types.pandas_dtype(f"Int{bits}") for bits in (8, 16, 32, 64)},
+    **{pa.type_for_alias(f"uint{bits}"): pd.api.types.pandas_dtype(f"UInt{bits}") for bits in (8, 16, 32, 64)},
+}
+_MISSING = {"nan": np.nan, "<NA>": pd.NA, "NaT": pd.NaT}
+_ONE_KIND = {"string", "bytes", "boolean", "integer", "floating", "empty"}
+
+
+def to_table(data: pd.DataFrame | pa.Table) -> pa.Table:
+    """The table for a user's frame or Arrow table, or an error naming the column that would not come back."""
+    convert: Callable[[str, Any], tuple[pa.Field, Any]]
+    if isinstance(data, pa.Table):
+        named, convert, table_notes = list(zip(data.column_names, data.columns, strict=True)), _from_arrow, {}
+    elif isinstance(data, pd.DataFrame):
+        index = _index_columns(data)
+        named, convert = [*index, *data.items()], _from_series
+        table_notes = {"index": [name for name, _ in index] or None, "columns_name": data.columns.name}
+    else:
+        raise UsageError(f"Expected a pandas DataFrame or a pyarrow Table, not {type(data).__name__}.")
+    if len(data) and not named:
+        raise UsageError("The frame has rows but no columns. Keep at least one column.")
+    columns: dict[str, tuple[pa.Field, Any]] = {}
+    for name, values in named:
+        if not isinstance(name, str):
+            raise UsageError(f"The column name {name!r} is not text. Use df.rename(columns=str).")
+        if name in columns:
+            raise UsageError(f"Two columns or index levels are named {name!r}. Rename or drop one.")
+        try:
+            columns[name] = convert(name, values)
+            type_name(columns[name][0].type)
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise UsageError(
+                f"Column {name!r} cannot be stored exactly. Give its values one plain type, such as text.", str(error)
+            ) from None
+    return build(list(columns.values()), annotate(pa.schema([]), **table_notes))
+
+
+def _index_columns(frame: pd.DataFrame) -> list[tuple[str, pd.Series]]:
+    """The named levels. An unnamed integer level only numbers the rows, and is not stored."""
+    levels = []
+    for position, name in enumerate(frame.index.names):
+        level = frame.index.get_level_values(position)
+        if name is not None:
+            levels.append((name, pd.Series(level, dtype=level.dtype)))
+        elif len(level) and not pd.api.types.is_integer_dtype(level):
+            raise UsageError(
+                "The index holds values but has no name. Name it with df.rename_axis('name'), "
+                "or drop it with df.reset_index(drop=True)."
+            )
+    return levels
+
+
+def _from_arrow(name: str, values: pa.ChunkedArray) -> tuple[pa.Field, Any]:
+    if pa.types.is_dictionary(values.type):
+        known = values.unify_dictionaries().combine_chunks().dictionary.drop_null()
+        field, plain = _from_arrow(name, values.cast(values.type.value_type))
+        return categories.with_categories(field, known, values.type.ordered), plain
+    plainer = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.date64(): pa.date32()}
+    values = values.cast(plainer[values.type]) if values.type in plainer else values
+    return pa.field(name, values.type), values
+
+
+def _from_series(name: str, series: pd.Series) -> tuple[pa.Field, Any]:
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        field, known = _from_series(name, pd.Series(dtype.categories, dtype=dtype.categories.dtype))
+        codes = series.cat.codes.to_numpy()
+        known = pa.chunked_array(known).combine_chunks()
+        return categories.with_categories(field, known, dtype.ordered), known.take(pa.array(codes, mask=codes < 0))
+    values = pa.array(series, from_pandas=True)
+    field, values = _from_arrow(name, values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values]))
+    if isinstance(dtype, pd.ArrowDtype) and categories.of_field(field) is None:
+        return annotate(field, dtype="arrow"), values
+    if isinstance(dtype, pd.StringDtype):
+        kind = "string" if dtype.na_value is pd.NA else None
+        return annotate(field.with_type(pa.large_string()), dtype=kind), values.cast(pa.large_string())
+    if pd.api.types.is_object_dtype(dtype):
+        return _from_objects(field, series, values), values
+    return annotate(field, dtype="masked" if dtype == _MASKED.get(field.type, "") else None), values
+
+
+def _from_objects(field: pa.Field, series: pd.Series, values: pa.ChunkedArray) -> pa.Field:
+    cells = series.to_numpy()
+    absent = values.is_null().to_numpy()
+    present = cells[~absent]
+    kind = "object"
+    if len(present) and isinstance(present[0], np.ndarray):
+        kind = "arrays"
+    elif pd.api.types.infer_dtype(present) not in _ONE_KIND:
+        back = values.drop_null().to_pylist()
+        if back != present.tolist() or len({getattr(cell, "tzinfo", None) for cell in present}) > 1:
+            raise ValueError("Its values would read back changed, as tuples, sets and dicts with differing keys do.")
+    missing = str(cells[absent.argmax()]) if absent.any() else None
+    return annotate(field, dtype=kind, missing=missing if missing in _MISSING else None)
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """The frame that `to_table` was given. Its arrays are the caller's to change."""
+    special = {
+        field.name: pd.Series(values, dtype=values.dtype, copy=False)
+        for field, column in zip(table.schema, table.columns, strict=True)
+        if (values := _to_array(field, column)) is not None
+    }
+    frame = table.select([name for name in table.column_names if name not in special]).to_pandas(ignore_metadata=True)
+    if special:
+        frame = pd.concat([frame, pd.DataFrame(special, copy=False)], axis=1)[table.column_names]
+    if index := index_names(table.schema):
+        frame = frame.set_index(index)
+    frame.columns.name = notes(table.schema).get("columns_name")
+    return frame
+
+
+def _to_array(field: pa.Field, column: pa.ChunkedArray) -> Any:
+    """The pandas array for a column, or None where Arrow's own conversion is exact."""
+    noted = notes(field)
+    kind = noted.get("dtype")
+    if (known := categories.of_field(field)) is not None:
+        codes, known = categories.encode(column, known)
+        return pd.Categorical.from_codes(
+            codes.fill_null(-1).to_numpy().copy(), pd.Index(known.to_pandas()), noted.get("ordered", False)
+        )
+    if kind == "arrow":
+        return pd.arrays.ArrowExtensionArray(column)
+    if kind == "string":
+        return pd.StringDtype().__from_arrow__(column)
+    if kind == "masked" or (column.null_count and needs_mask(field)):
+        return _MASKED[field.type].__from_arrow__(column)
+    vectors = is_list(field.type) and pa.types.is_floating(field.type.value_type)
+    if kind == "object" or (kind is None and pa.types.is_nested(field.type) and not vectors):
+        cells = np.fromiter(column.to_pylist(), dtype=object, count=len(column))
+        if "missing" in noted:
+            cells[column.is_null().to_numpy()] = _MISSING[noted["missing"]]
+        return cells
+    return None
+
+
+def to_arrow(table: pa.Table) -> pa.Table:
+    """A table for users: categoricals are dictionaries again, and the notes are gone."""
+    columns = {}
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if (known := categories.of_field(field)) is not None:
+            codes, known = categories.encode(column, known)
+            ordered = categories.is_ordered(field)
+            column = pa.DictionaryArray.from_arrays(codes.combine_chunks(), known, ordered=ordered)
+        columns[field.name] = column
+    return pa.table(columns)

@@ -1,0 +1,59 @@
+"""The one type that holds the values of several types, such as float64 for int64 and float64."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+
+import pyarrow as pa
+
+from mdh_assets.tables import arrow
+
+# An object with more distinct keys than this is a lookup table, and would make a column of mostly nulls for each.
+MOST_MEMBERS = 256
+_DECIMAL_DIGITS = 38
+
+
+def widen(columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray] | None:
+    """Return the columns in one type, or None if no type holds all their values exactly."""
+    wider = common_type([column.type for column in columns] or [pa.null()], promote=True)
+    try:
+        return None if wider is None else [arrow.cast(column, wider) for column in columns]
+    except pa.ArrowInvalid:
+        return None
+
+
+def common_type(types: Sequence[pa.DataType], promote: bool = False) -> pa.DataType | None:
+    """Return the one type that holds them all, or None.
+
+    At any depth, a null or a missing member of a struct takes the type that the others have. With `promote`, numbers
+    and times of different widths get a common type too. Not every value survives that, so `widen` checks them.
+    """
+    typed = [type_ for type_ in types if type_ != pa.null()] or types
+    if len(set(map(arrow.type_name, typed))) == 1:
+        return typed[0]
+    if all(map(arrow.is_list, typed)):
+        item = common_type([type_.value_type for type_ in typed], promote)
+        return None if item is None else pa.large_list(item)
+    if all(map(pa.types.is_struct, typed)):
+        by_name: dict[str, list[pa.DataType]] = {}
+        for member in chain.from_iterable(typed):
+            by_name.setdefault(member.name, []).append(member.type)
+        members = {name: common_type(same, promote) for name, same in by_name.items()}
+        grows_too_far = len(members) > max(MOST_MEMBERS, *map(len, typed))
+        return None if grows_too_far or None in members.values() else pa.struct(members)
+    return _promoted(typed) if promote else None
+
+
+def _promoted(types: Sequence[pa.DataType]) -> pa.DataType | None:
+    kinds = pa.types
+    if all(map(kinds.is_integer, types)):
+        return pa.int64()
+    if all(kinds.is_integer(type_) or kinds.is_floating(type_) for type_ in types):
+        return pa.float64()
+    if all(kinds.is_integer(type_) or kinds.is_decimal(type_) for type_ in types):
+        return pa.decimal128(_DECIMAL_DIGITS, max(getattr(type_, "scale", 0) for type_ in types))
+    same_zone = len({getattr(type_, "tz", None) for type_ in types}) == 1
+    if same_zone and any(all(map(kind, types)) for kind in (kinds.is_timestamp, kinds.is_duration, kinds.is_time)):
+        return max(types, key=lambda type_: ("s", "ms", "us", "ns").index(type_.unit))
+    return None
