@@ -6,12 +6,9 @@ import html
 import smtplib
 import ssl
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from email.message import EmailMessage
 from email.utils import formatdate
 from urllib.parse import unquote, urlsplit
-
-import sqlalchemy as sa
 
 from mdh_assets.automation import webhook as posting
 from mdh_assets.automation.events import KINDS, Event
@@ -19,9 +16,7 @@ from mdh_assets.core import secrets
 from mdh_assets.core.errors import MdhError, Unavailable, UsageError
 from mdh_assets.core.names import as_names
 from mdh_assets.hub.lineage import impact
-from mdh_assets.store.catalog import history
-from mdh_assets.store.catalog import tables as t
-from mdh_assets.store.catalog.connection import insert_missing
+from mdh_assets.store.catalog import alerts
 from mdh_assets.store.storage import Storage
 
 _TIMEOUT = 10
@@ -64,17 +59,12 @@ class Alerts:
         sent, failures = 0, []
         for channel, deliver in channels.items():
             with storage.catalog.reading() as db:
-                had = (
-                    sa.select(t.alerts.c.event)
-                    .filter_by(channel=channel)
-                    .where(history.among(t.alerts.c.event, wanted))
-                )
-                done = set(db.scalars(had))
+                done = alerts.already_sent(db, channel, wanted)
             try:
                 for event in [event for key, event in wanted.items() if key not in done][:_MOST_AT_ONCE]:
                     deliver(event, self._text(storage, event))
                     with storage.catalog.writing() as db:
-                        insert_missing(db, t.alerts, event=event.key, channel=channel, sent_at=datetime.now(UTC))
+                        alerts.mark_sent(db, channel, event.key)
                     sent += 1
             except MdhError as error:
                 failures.append(error.public)

@@ -8,12 +8,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-import sqlalchemy as sa
-
 from mdh_assets.core.records import SOURCE_CHECK, Attempt, AttemptSpec
 from mdh_assets.pipeline.declaration import Pipeline
-from mdh_assets.store.catalog import attempts, history
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import Connection, attempts, retrains
 
 KINDS = ("failed", "rejected", "schema", "drift", "stale")
 _WARNINGS = {SOURCE_CHECK: ("schema", "its source's columns changed"), "drift": ("drift", "it has drifted")}
@@ -36,32 +33,20 @@ def key_of(*facts: Any) -> str:
 
 
 def of_attempts(
-    db: sa.Connection, names: Collection[str], since: datetime, is_over: Callable[[str], bool]
+    db: Connection, names: Collection[str], since: datetime, is_over: Callable[[str], bool]
 ) -> Iterator[Event]:
-    """One event an attempt, whatever is wrong with it. `is_over` says whether a Dagster run has ended."""
-    a = t.attempts.c
-    warned = sa.exists().where(t.checks.c.attempt_id == a.id, ~t.checks.c.passed)
-    troubled = a.status.not_in([*attempts.SUCCESSES, "stored"]) | warned
-    for attempt in reversed(attempts.find(db, t.datasets.c.name.in_(names), a.started_at >= since, troubled)):
-        row = db.execute(
-            sa.select(a.dataset_id, a.partition, a.token, a.error, a.transient).filter_by(id=attempt.id)
-        ).one()
-        same = (a.dataset_id == row.dataset_id, a.partition == row.partition)
+    """Yield one event for each attempt that has something wrong. `is_over` says whether a Dagster run has ended."""
+    for attempt in attempts.troubled(db, names, since):
         if attempt.status == "running":
             continue
-        if row.transient and attempt.run_id:
-            # A fault that its run is still retrying, or has retried, is not yet the run's result.
-            retried = db.scalar(sa.select(sa.exists().where(*same, a.run_id == attempt.run_id, a.id > attempt.id)))
-            if retried or not is_over(attempt.run_id):
-                continue
+        state = attempts.state(db, attempt.id)
+        # A fault that its run is still retrying, or has retried, is not yet the run's result.
+        if state.transient and attempt.run_id and (attempts.was_retried(db, state) or not is_over(attempt.run_id)):
+            continue
         # The same fault on the same data is one event, until a run succeeds.
-        success = db.scalar(
-            sa.select(sa.func.max(a.id)).where(*same, a.id < attempt.id, a.status.in_(attempts.SUCCESSES))
-        )
-        fault = (
-            (success, row.token, row.error) if attempt.status in ("rejected", "failed", "killed") else attempt.outputs
-        )
-        if event := _event(attempt, row.error, key_of(attempt.name, attempt.partition, fault)):
+        fault = (attempts.success_before(db, state), state.token, state.error)
+        subject = fault if attempt.status in ("rejected", "failed", "killed") else attempt.outputs
+        if event := _event(attempt, state.error, key_of(attempt.name, attempt.partition, subject)):
             yield event
 
 
@@ -81,39 +66,29 @@ def _event(attempt: Attempt, error: str | None, key: str) -> Event | None:
     return Event(key, frozenset(kind for kind, _ in found), title, cause, attempt.name, attempt.run_id)
 
 
-def of_age(db: sa.Connection, pipelines: Sequence[Pipeline], watching_since: datetime) -> Iterator[Event]:
-    a = t.attempts.c
+def of_age(db: Connection, pipelines: Sequence[Pipeline], watching_since: datetime) -> Iterator[Event]:
+    """Yield an event for each pipeline that has not succeeded within its `max_age`."""
     for pipeline in pipelines:
         if pipeline.max_age is None:
             continue
-        good = sa.select(a.id, a.ended_at, a.run_id).join(t.datasets).where(t.datasets.c.name == pipeline.name)
-        last = db.execute(good.where(a.status.in_(attempts.SUCCESSES)).order_by(a.id.desc()).limit(1)).first()
-        if datetime.now(UTC) - (last.ended_at if last else watching_since) > pipeline.max_age:
-            when = f"last succeeded at {last.ended_at:%Y-%m-%d %H:%M} UTC" if last else "has never succeeded"
-            cause = f"It {when}, and may be at most {pipeline.max_age} old."
-            key = key_of("stale", pipeline.name, last and last.id)
-            yield Event(
-                key,
-                frozenset(["stale"]),
+        last = attempts.last_success(db, pipeline.name)
+        succeeded_at, last_id, run_id = (last.ended_at, last.id, last.run_id) if last else (None, None, None)
+        if datetime.now(UTC) - (succeeded_at or watching_since) > pipeline.max_age:
+            when = f"last succeeded at {succeeded_at:%Y-%m-%d %H:%M} UTC" if succeeded_at else "has never succeeded"
+            title, cause = (
                 f"{pipeline.name}: its data is stale",
-                cause,
-                pipeline.name,
-                last and last.run_id,
+                f"It {when}, and may be at most {pipeline.max_age} old.",
+            )
+            yield Event(
+                key_of("stale", pipeline.name, last_id), frozenset(["stale"]), title, cause, pipeline.name, run_id
             )
 
 
-def of_retrains(db: sa.Connection, names: Collection[str], since: datetime) -> Iterator[Event]:
-    r = t.retrains.c
-    for row in db.execute(
-        sa.select(t.retrains).where(r.name.in_(names), r.status == "failed", r.decided_at >= since)
-    ).all():
-        version = history.by_id(db, row.version_id)
-        cause = f"{row.error} It is tried again on {version.ref}."
-        yield Event(
-            key_of("retrain", row.key),
-            frozenset(["failed"]),
-            f"{row.model}: its retrain failed",
-            cause,
-            None,
-            row.run_id,
+def of_retrains(db: Connection, names: Collection[str], since: datetime) -> Iterator[Event]:
+    """Yield an event for each training that has failed."""
+    for failed in retrains.failed_since(db, names, since):
+        title, cause = (
+            f"{failed.model}: its retrain failed",
+            f"{failed.error} It is tried again on {failed.version.ref}.",
         )
+        yield Event(key_of("retrain", failed.key), frozenset(["failed"]), title, cause, None, failed.run_id)

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from typing import Any
-
-import sqlalchemy as sa
 
 from mdh_assets.automation.actions import Command, Webhook
 from mdh_assets.core import functions
@@ -20,9 +15,7 @@ from mdh_assets.core.refs import check_name
 from mdh_assets.hub import Hub, diff, stats
 from mdh_assets.pipeline.declaration import Pipeline
 from mdh_assets.profiling import drift, profile
-from mdh_assets.store.catalog import history, liveness
-from mdh_assets.store.catalog import tables as t
-from mdh_assets.store.catalog.connection import insert_missing
+from mdh_assets.store.catalog import liveness, retrains
 
 
 @dataclass(frozen=True)
@@ -67,37 +60,24 @@ class Retrain:
         self.min_new_rows, self.on_drift, self.poll_seconds = min_new_rows, on_drift, poll_seconds
 
     def decide(self, hub: Hub | None = None) -> Decision:
-        """Judges the latest version, once, and records the decision."""
-        hub, r = hub or Hub(), t.retrains.c
+        hub = hub or Hub()
         try:
             version = hub.version(self.on)
         except NotFound:
             return Decision(False, 0, f"{self.on} has no published version yet")
         with hub.storage.catalog.reading() as db:
-            trained = db.execute(
-                sa.select(t.retrains).filter_by(name=self.name, status="succeeded").order_by(r.id)
-            ).all()
-            baseline = history.by_id(db, trained[-1].version_id) if trained else None
-            if baseline and baseline.id == version.id:
-                return Decision(
-                    False, 0, f"{trained[-1].model} was trained on {version.ref}, which is the latest", version
-                )
+            trained, trainings = retrains.last_success(db, self.name), retrains.count_successes(db, self.name)
+            if trained and trained.version.id == version.id:
+                return Decision(False, 0, f"{trained.model} was trained on {version.ref}, which is the latest", version)
+            baseline = trained.version if trained else None
             rule = f"{baseline and baseline.id} {self.min_new_rows} {self.on_drift}"
-            which = {"name": self.name, "version_id": version.id, "rule": rule}
-            row = db.execute(sa.select(t.retrains).filter_by(**which)).first()
-        if row is None:
+            stored = retrains.under_rule(db, self.name, version, rule)
+        if stored is None:
             fire, new_rows, reason = self._weigh(hub, baseline, version)
-            facts = {
-                "new_rows": new_rows,
-                "reason": reason,
-                "status": "due" if fire else "skipped",
-                "key": uuid.uuid4().hex,
-            }
+            model = f"{self.name}:{trainings + 1}" if fire else None
             with hub.storage.catalog.writing() as db:
-                model = f"{self.name}:{len(trained) + 1}" if fire else None
-                insert_missing(db, t.retrains, **which, **facts, model=model, decided_at=datetime.now(UTC))
-                row = db.execute(sa.select(t.retrains).filter_by(**which)).one()
-        return _decision(row, version)
+                stored = retrains.add(db, self.name, version, rule, new_rows, reason, model)
+        return _decision(stored)
 
     def _weigh(self, hub: Hub, baseline: Version | None, version: Version) -> tuple[bool, int, str]:
         needed = f"at least {self.min_new_rows:,} needed"
@@ -121,11 +101,9 @@ class Retrain:
         return False, new.num_rows, f"{reason}, and there is no drift"
 
     def last_fired(self, hub: Hub) -> Decision | None:
-        r = t.retrains.c
         with suppress(NotFound), hub.storage.catalog.reading() as db:
-            fired = sa.select(t.retrains).where(r.name == self.name, r.status != "skipped").order_by(r.id.desc())
-            if row := db.execute(fired.limit(1)).first():
-                return _decision(row, history.by_id(db, row.version_id))
+            if stored := retrains.last_fired(db, self.name):
+                return _decision(stored)
         return None
 
     def run(self, hub: Hub | None = None) -> Decision:
@@ -137,25 +115,24 @@ class Retrain:
         return self.deliver(hub, decision.key) if decision.fire and decision.key else decision
 
     def deliver(self, hub: Hub, key: str, run_id: str | None = None) -> Decision:
-        """Carries out one decision, unless that is done or under way. Only success moves the baseline."""
-        with hub.storage.catalog.writing() as db:
-            row = db.execute(sa.select(t.retrains).filter_by(key=key).with_for_update()).one()
-            decision = _decision(row, history.by_id(db, row.version_id))
+        catalog = hub.storage.catalog
+        with catalog.writing() as db:
+            stored = retrains.lock(db, key)
+            decision = _decision(stored)
             if decision.status in ("succeeded", "running"):
                 return decision
-            process: dict[str, Any] = {"host": liveness.host(), "pid": os.getpid(), "alive_at": datetime.now(UTC)}
-            record(db, decision, "running", run_id=run_id, **process)
+            retrains.set_status(db, key, "running", run_id=run_id)
         try:
-            with liveness.beating(hub.storage.catalog, t.retrains, row.id):
+            with liveness.heartbeat(catalog, "retrains", stored.id):
                 self._act(hub, decision)
         except BaseException as error:
-            with hub.storage.catalog.writing() as db:
-                record(
-                    db, decision, "failed", error=error.public if isinstance(error, MdhError) else "It was interrupted."
+            with catalog.writing() as db:
+                retrains.set_status(
+                    db, key, "failed", error.public if isinstance(error, MdhError) else "It was interrupted."
                 )
             raise
-        with hub.storage.catalog.writing() as db:
-            record(db, decision, "succeeded")
+        with catalog.writing() as db:
+            retrains.set_status(db, key, "succeeded")
         return replace(decision, status="succeeded", error=None)
 
     def _act(self, hub: Hub, decision: Decision) -> None:
@@ -183,24 +160,9 @@ def payload(decision: Decision) -> dict[str, Any]:
     }
 
 
-def record(db: sa.Connection, decision: Decision, status: str, error: str | None = None, **more: Any) -> None:
-    """From its first try, the model is a consumer of the version, which keeps the rows while it trains."""
-    assert decision.version is not None and decision.model is not None
-    db.execute(sa.update(t.retrains).filter_by(key=decision.key).values(status=status, error=error, **more))
-    # An earlier try at this model, on another version, failed.
-    db.execute(
-        sa.delete(t.consumers).filter_by(name=decision.model).where(t.consumers.c.version_id.in_(_tried(decision)))
-    )
-    history.add_consumer(db, decision.version, decision.model)
-
-
-def _tried(decision: Decision) -> sa.Select[int]:
-    r = t.retrains.c
-    return sa.select(r.version_id).where(r.model == decision.model, r.key != decision.key)
-
-
-def _decision(row: sa.Row[Any], version: Version) -> Decision:
-    fire = row.status != "skipped"
-    return Decision(
-        fire, row.new_rows, row.reason, version, liveness.status(row), row.model, row.error, row.run_id, row.key
-    )
+def _decision(stored: retrains.StoredDecision) -> Decision:
+    facts = {
+        name: getattr(stored, name)
+        for name in ("new_rows", "reason", "version", "status", "model", "error", "run_id", "key")
+    }
+    return Decision(fire=stored.status != "skipped", **facts)

@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
-
-import sqlalchemy as sa
 
 from mdh_assets.core.errors import NotFound
-from mdh_assets.core.records import UNPARTITIONED, Version, stable_metadata
+from mdh_assets.core.records import Version, stable_metadata
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub import reading
 from mdh_assets.pipeline.declaration import Pipeline
 from mdh_assets.sources.base import ReadRequest
-from mdh_assets.store.catalog import attempts, history, liveness
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import attempts, datasets, versions
+from mdh_assets.store.catalog.attempts import AttemptState
 from mdh_assets.store.storage import Storage
 
 # Asking a database or an API about every day since the start would not be cheap.
@@ -39,21 +36,13 @@ class Staleness:
 
 def check(pipeline: Pipeline, storage: Storage, keys: Sequence[str] | None = None) -> list[Staleness]:
     """For each partition. No file's contents are read."""
-    last: dict[str, sa.Row[Any]] = {}
+    last: dict[str, AttemptState] = {}
     successes: dict[str, int] = {}
-    head, a = None, t.attempts.c
+    head = None
     with suppress(NotFound), storage.catalog.reading() as db:
-        dataset = history.dataset_id(db, pipeline.name)
-        wanted = (a.id, a.partition, a.status, a.host, a.pid, a.alive_at, a.token, a.code, a.transient)
-        last = {
-            row.partition: row for row in db.execute(sa.select(*wanted).where(a.id.in_(attempts.last_judged(dataset))))
-        }
-        good = sa.select(a.partition, sa.func.max(a.id)).where(
-            a.dataset_id == dataset, a.status.in_(attempts.SUCCESSES)
-        )
-        successes = {row[0]: row[1] for row in db.execute(good.group_by(a.partition))}
-        head = history.head(db, dataset, "validated")
-
+        dataset = datasets.id_of(db, pipeline.name)
+        last, successes = attempts.last_states(db, dataset), attempts.last_successes(db, dataset)
+        head = versions.head(db, dataset, "validated")
     results = []
     keys = _watched(pipeline) if keys is None else keys
     for key, token in zip(keys, _tokens(pipeline, storage, keys), strict=True):
@@ -66,27 +55,25 @@ def check(pipeline: Pipeline, storage: Storage, keys: Sequence[str] | None = Non
 
 
 def _watched(pipeline: Pipeline) -> list[str]:
-    if pipeline.partitions is None:
-        return [UNPARTITIONED]
-    keys = list(pipeline.partitions.get_partition_keys())
-    remote = pipeline.source.is_remote and hasattr(pipeline.partitions, "cron_schedule")
-    return keys[-_RECENT_PARTITIONS:] if remote else keys
+    partitioning = pipeline.spec.partitioning
+    keys = partitioning.keys()
+    return keys[-_RECENT_PARTITIONS:] if pipeline.source.is_remote and partitioning.is_of_time else keys
 
 
 def _tokens(pipeline: Pipeline, storage: Storage, keys: Sequence[str]) -> list[str | None]:
     if not pipeline.source.inputs:
-        return [pipeline.source.probe(ReadRequest(partition=pipeline.partition(key, known=True))) for key in keys]
+        return [pipeline.source.probe(ReadRequest(partition=pipeline.spec.partitioning.partition(key))) for key in keys]
     try:
-        versions = [reading.for_run(storage, wanted.ref, None) for wanted in pipeline.source.inputs.values()]
+        inputs = [reading.for_run(storage, wanted.ref, None) for wanted in pipeline.source.inputs.values()]
     except NotFound:
         return [None] * len(keys)
-    return reading.content_tokens(storage, versions, pipeline.layout, keys)
+    return reading.content_tokens(storage, inputs, pipeline.spec.partitioning.recorded, keys)
 
 
 def _judge(
-    pipeline: Pipeline, token: str | None, last: sa.Row[Any] | None, head: Version | None
+    pipeline: Pipeline, token: str | None, last: AttemptState | None, head: Version | None
 ) -> tuple[bool, bool, str]:
-    source, status = pipeline.source, last and liveness.status(last)
+    source, status = pipeline.source, last and last.status
     inputs = ", ".join(Ref(wanted.ref.name, wanted.ref.stage).path for wanted in source.inputs.values())
     if status == "running":
         return False, False, "it is running now"
@@ -104,10 +91,6 @@ def _judge(
     if failed:
         ended = "failed" if status == "failed" else f"was {status}"
         return True, status == "killed" or bool(last.transient), f"the last attempt {ended}"
-    if (
-        head
-        and not head.cause.startswith("rollback")
-        and stable_metadata(head.declared) != stable_metadata(pipeline.declared)
-    ):
+    if head and not head.is_rollback and stable_metadata(head.declared) != stable_metadata(pipeline.spec.declared):
         return True, False, "the metadata has changed"
     return False, False, "nothing has changed"

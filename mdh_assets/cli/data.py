@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from mdh_assets.cli import file_options, names, output
+from mdh_assets.cli import completion, file_options, output
 from mdh_assets.core.records import AttemptSpec
 from mdh_assets.hub import Hub
 
 
 @click.command()
-@names.argument("name")
+@completion.argument("name")
 @click.argument("file")
 @click.option("--message", help="Why this version was made.")
 @click.option("--key", multiple=True, metavar="COLUMN", help="A column of the key, which must be unique.")
@@ -42,11 +42,11 @@ def put(
     if as_json:
         output.as_json({"name": name, "status": attempt.status, "version": outcome.version, "attempt": attempt})
     else:
-        output.result(attempt, outcome.version)
+        output.result(hub, attempt, outcome.version)
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @output.json_option
 def export(ref: str, file: Path, as_json: bool) -> None:
@@ -67,7 +67,7 @@ def export(ref: str, file: Path, as_json: bool) -> None:
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @output.json_option
 def files(ref: str, as_json: bool) -> None:
     """List a version's Parquet files, in row order, for other tools to read.
@@ -82,7 +82,7 @@ def files(ref: str, as_json: bool) -> None:
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @click.option(
     "--output", "-o", "file", type=click.Path(dir_okay=False, path_type=Path), help="[default: NAME.report.html]"
 )

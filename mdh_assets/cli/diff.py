@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mdh_assets.cli import names, output, rows
+from mdh_assets.cli import completion, output, rows
 from mdh_assets.core.errors import UsageError
 from mdh_assets.hub import Hub
 
@@ -17,8 +17,8 @@ _SHOWN = 10
 
 
 @click.command()
-@names.argument("a")
-@names.argument("b", required=False)
+@completion.argument("a")
+@completion.argument("b", required=False)
 @click.option("--key", "-k", multiple=True, metavar="COLUMN", help="Match rows by this column. May be repeated.")
 @click.option("--no-key", is_flag=True, help="Compare whole rows, even if the versions have a key.")
 @click.option("--limit", "-n", type=click.IntRange(0), help="Show at most this many rows of each kind.")

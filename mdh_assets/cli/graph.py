@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import click
 
-from mdh_assets.cli import names, output
+from mdh_assets.cli import completion, output
 from mdh_assets.hub import Hub
 from mdh_assets.hub.lineage.graph import Lineage
 
@@ -15,7 +15,7 @@ _BRANCHES = 20
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart.")
 @output.json_option
 def lineage(ref: str, mermaid: bool, as_json: bool) -> None:
@@ -59,7 +59,7 @@ def _describe(graph: Lineage, node: str) -> str:
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @click.option("--column", help="Only ask about this column.")
 @output.json_option
 def impact(ref: str, column: str | None, as_json: bool) -> None:

@@ -17,6 +17,8 @@ import click
 
 from mdh_assets.core.errors import MdhError, UsageError
 from mdh_assets.core.records import Attempt, Origin, Version
+from mdh_assets.hub import Hub
+from mdh_assets.store.catalog import versions
 
 _WANTS_JSON = "mdh.json"
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -93,15 +95,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], widest: int = 1
     say(tabulate(cells, headers, "simple" if headers else "plain", disable_numparse=True, colalign=align or None))
 
 
-def result(attempt: Attempt, version: Version) -> None:
+def result(hub: Hub, attempt: Attempt, version: Version) -> None:
     """One line for an attempt that ended well, and one for each file of which rows were skipped."""
     counts = attempt.counts
     others = {"added": counts.added, "dropped": counts.dropped, "rejected": counts.rejected} if counts else {}
     account = "".join(f", {rows:,} {what}" for what, rows in others.items() if rows)
     partition = f" [{attempt.partition}]" if attempt.partition else ""
     say(f"{version.ref}{partition} {attempt.status}: {counts.valid if counts else version.rows:,} rows{account}")
-    if attempt.status == "published" and "by force" in version.cause:
-        say(f"  {version.cause}")
+    if attempt.status == "published" and version.partitioning:
+        with hub.storage.catalog.reading() as db:
+            if versions.evicted_partitions(db, version):
+                say(f"  {version.cause}")
     for origin in attempt.origins:
         if origin.skipped:
             say(f"  {describe(origin)}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mdh_assets.cli import dry, output, project
+from mdh_assets.cli import dry_run_report, output, project
 from mdh_assets.core.errors import UsageError
 from mdh_assets.hub import Hub
 
@@ -72,7 +72,7 @@ def run(
 
     plan = found.plan(names, partitions)
     if dry_run:
-        sys.exit(dry.run(found.hub, list(runs()), force, as_json, junit, markdown))
+        sys.exit(dry_run_report.run(found.hub, list(runs()), force, as_json, junit, markdown))
     tags = {
         name: value
         for name, value in {assets.MESSAGE_TAG: message, assets.FORCE_TAG: force and "true"}.items()
@@ -85,7 +85,7 @@ def run(
         for pipeline, key in runs():
             instance = instance or stack.enter_context(launch.instance_for(found.hub))
             if blockers := sorted(
-                name for name, at in failed if name in pipeline.upstream and (at == key or not (at and key))
+                name for name, at in failed if name in pipeline.spec.upstream and (at == key or not (at and key))
             ):
                 launched = launch.Launched(None, f"{pipeline.name} was not run, as its input {blockers[0]} failed.", 0)
             else:
@@ -135,7 +135,7 @@ def _report(hub: Hub, launched: Launched, quiet: bool) -> dict[str, Any]:
     if error:
         output.say(f"Error: {error}", err=True)
     elif attempt and version and not quiet:
-        output.result(attempt, version)
+        output.result(hub, attempt, version)
     ending = attempt.status if attempt else "failed" if launched.exit_status else "skipped"
     return {"status": ending, "version": version, "error": error, "attempt": attempt}
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mdh_assets.core.records import CheckResult
 
 
 class MdhError(Exception):
@@ -58,23 +61,12 @@ class Damaged(MdhError):
     exit_status = 1
 
 
-class Verdict(Protocol):
-    """What an error needs to know of a check's result."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def passed(self) -> bool: ...
-    @property
-    def summary(self) -> str: ...
-
-
 class Rejected(MdhError):
     """The data failed its checks and was not published. `checks` holds every result."""
 
     exit_status = 1
 
-    def __init__(self, message: str, private: str = "", checks: Sequence[Verdict] = ()) -> None:
+    def __init__(self, message: str, private: str = "", checks: Sequence[CheckResult] = ()) -> None:
         super().__init__(message, private)
         self.checks = tuple(checks)
 

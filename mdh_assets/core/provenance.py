@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
+import getpass
 import hashlib
+import os
 import re
 import subprocess
 import types
@@ -80,3 +82,12 @@ def git_commit() -> str | None:
     except OSError:
         return None
     return found.stdout.strip() or None
+
+
+def author() -> str:
+    """Return the name that new versions record: MDH_AUTHOR, or else the login name."""
+    try:
+        return os.environ.get("MDH_AUTHOR") or getpass.getuser()
+    except (KeyError, OSError):
+        # Containers may run as a user id that has no name.
+        return f"uid {os.getuid()}"

@@ -68,6 +68,7 @@ class Version:
     number: int = field(repr=False)
     schema_id: str = field(repr=False)
     attempt_id: int = field(repr=False)
+    is_rollback: bool = field(repr=False)
 
     @property
     def ref(self) -> str:
@@ -76,6 +77,11 @@ class Version:
     @property
     def key(self) -> tuple[str, ...]:
         return tuple(self.structure.get("key", ()))
+
+    @property
+    def partitioning(self) -> Mapping[str, str] | None:
+        """How the dataset is partitioned, or None. Versions that are partitioned alike have equal values."""
+        return self.structure.get("partitions")
 
     @property
     def schema_fingerprint(self) -> str:
@@ -198,12 +204,21 @@ class Origin:
 
 @dataclass(frozen=True)
 class AttemptSpec:
-    """What an attempt is for. `judges` is false when it stops before the validated stage."""
+    """What an attempt sets out to do.
+
+    Attributes:
+        kind: Who makes the attempt: a pipeline, a direct write, or a rollback.
+        validates: Whether it checks rows in order to publish them. A rollback does not, nor does a run that stops
+            before the validated stage.
+        run_id: The Dagster run that it belongs to, if any.
+        code: The fingerprint of the pipeline's code.
+        token: What the source's probe gave to the sensor that launched the run.
+    """
 
     name: str
     partition: str = UNPARTITIONED
-    by_pipeline: bool = False
-    judges: bool = True
+    kind: Literal["pipeline", "write", "rollback"] = "write"
+    validates: bool = True
     run_id: str | None = None
     message: str | None = None
     force: bool = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, cast
 
@@ -43,6 +43,7 @@ class Ref:
     name: str
     stage: Stage = "validated"
     at: tuple[int, int] | datetime | str | None = None
+    names_a_version: bool = field(default=False, compare=False)
 
     @classmethod
     def parse(cls, text: object) -> Ref:
@@ -52,7 +53,7 @@ class Ref:
         check_name(name)
         if staged and stage not in STAGES:
             raise UsageError(f"{stage!r} in {text!r} is not a stage. Use raw, cleaned or validated.")
-        return cls(name, cast(Stage, stage or "validated"), _parse_pin(pin) if pinned else None)
+        return cls(name, cast(Stage, stage or "validated"), _parse_pin(pin) if pinned else None, bool(pinned))
 
     @classmethod
     def of_asset(cls, key: Sequence[str]) -> Ref:

@@ -7,16 +7,13 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-import sqlalchemy as sa
-
-from mdh_assets.core.errors import NotFound, UsageError
+from mdh_assets.core.errors import UsageError
 from mdh_assets.core.names import Names, as_names
 from mdh_assets.core.records import Attempt, AttemptSpec, Column, Version
 from mdh_assets.core.refs import Ref, check_tag
 from mdh_assets.hub.lineage.graph import Lineage, trace
 from mdh_assets.hub.lineage.impact import Dependent, impact
-from mdh_assets.store.catalog import attempts, history, liveness
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import attempts, datasets, edges, retrains, versions
 from mdh_assets.store.storage import Storage
 
 if TYPE_CHECKING:
@@ -65,8 +62,8 @@ class Hub:
         """Checks and publishes a frame, an Arrow table or a `File`. Returns the head if nothing changed."""
         from mdh_assets.hub.writing import write
 
-        job = AttemptSpec(name, message=message, force=force, only_meta=only_meta)
-        return write(self.storage, job, df, schema=schema, key=key, meta=meta, gates=gates).version
+        spec = AttemptSpec(name, message=message, force=force, only_meta=only_meta)
+        return write(self.storage, spec, df, schema=schema, key=key, meta=meta, gates=gates).version
 
     def read(
         self,
@@ -91,7 +88,7 @@ class Hub:
         version = self.version(ref)
         if consumer:
             with self.storage.catalog.writing() as db:
-                history.add_consumer(db, version, consumer, as_names(columns) or None)
+                edges.add_consumer(db, version, consumer, as_names(columns) or None)
         return version
 
     def dataset(self, ref: str | Version, *, partitions: Names = None, used_by: str | None = None) -> ds.Dataset:
@@ -120,69 +117,53 @@ class Hub:
     def version(self, ref: str | Version) -> Version:
         parsed = Ref.parse(ref)
         with self.storage.catalog.reading() as db:
-            return history.resolve(db, parsed)
+            return versions.resolve(db, parsed)
 
     def names(self) -> list[str]:
         """Every dataset, including those whose only attempts failed."""
         with self.storage.catalog.reading() as db:
-            return history.names(db)
+            return datasets.names(db)
 
     def log(self, name: str, *, limit: int | None = None) -> list[Version]:
-        """The versions of `name` or `name/stage`, newest first. With '@', from that version back."""
         ref = Ref.parse(name)
         with self.storage.catalog.reading() as db:
-            earlier = [t.versions.c.number <= history.resolve(db, ref).number] if ref.at else []
-            return history.find(
-                db, history.of_stage(history.dataset_id(db, ref.name), ref.stage), *earlier, limit=limit
-            )
+            return versions.log(db, ref, limit)
 
     def attempts(self, name: str, *, partition: str | None = None, limit: int | None = None) -> list[Attempt]:
-        """Every try at producing the dataset, newest first."""
         ref = Ref.parse(name)
         with self.storage.catalog.reading() as db:
-            which = [] if partition is None else [t.attempts.c.partition == partition]
-            return attempts.find(db, t.attempts.c.dataset_id == history.dataset_id(db, ref.name), *which, limit=limit)
+            return attempts.of_dataset(db, datasets.id_of(db, ref.name), partition, limit)
 
     def failures(self, name: str) -> list[Attempt]:
-        """The last attempt of the dataset, or of each of its partitions, where it was not a success."""
         with self.storage.catalog.reading() as db:
-            last = t.attempts.c.id.in_(attempts.last_judged(history.dataset_id(db, Ref.parse(name).name)))
-            unfinished = attempts.find(db, last, t.attempts.c.status.not_in(attempts.SUCCESSES))
-        return [attempt for attempt in unfinished if attempt.status != "running"]
+            return attempts.failures(db, datasets.id_of(db, Ref.parse(name).name))
 
     def retrains(self, name: str, *, limit: int | None = None) -> list[dict[str, Any]]:
-        """Why each `Retrain` on this dataset fired or did not, newest first."""
-        r = t.retrains.c
         with self.storage.catalog.reading() as db:
-            on = (
-                sa.select(t.retrains)
-                .join(t.versions)
-                .filter_by(dataset_id=history.dataset_id(db, Ref.parse(name).name))
-            )
-            return [
-                {field: getattr(row, field) for field in ("name", "decided_at", "model", "new_rows", "reason", "error")}
-                | {"version": history.by_id(db, row.version_id).ref, "status": liveness.status(row)}
-                for row in db.execute(on.order_by(r.id.desc()).limit(limit)).all()
-            ]
+            found = retrains.of_dataset(db, datasets.id_of(db, Ref.parse(name).name), limit)
+        return [
+            {
+                field: getattr(decision, field)
+                for field in ("name", "decided_at", "model", "new_rows", "reason", "error")
+            }
+            | {"version": decision.version.ref, "status": decision.status}
+            for decision in found
+        ]
 
     def attempt(self, attempt_id: int) -> Attempt:
-        """One attempt, with its inputs, counts and checks. A version has the `attempt_id` that made it."""
         with self.storage.catalog.reading() as db:
-            found = attempts.find(db, t.attempts.c.id == attempt_id)
-        if not found:
-            raise NotFound(f"There is no attempt {attempt_id}. `mdh log NAME --attempts` lists them.")
-        return found[0]
+            return attempts.by_id(db, attempt_id)
 
     def columns(self, ref: str | Version) -> list[Column]:
         version = self.version(ref)
         with self.storage.catalog.reading() as db:
-            return history.columns(db, version)
+            return versions.columns(db, version)
 
     def partitions(self, ref: str | Version) -> dict[str, int]:
         """The number of rows in each of a version's partitions."""
         version = self.version(ref)
         with self.storage.catalog.reading() as db:
-            return {key: member.rows for key, member in history.members(db, version).items() if key}
+            return {key: member.rows for key, member in versions.members(db, version).items() if key}
 
     def profile(self, ref: str | Version, *, partitions: Names = None) -> pd.DataFrame:
         """Statistics by column, from the catalog alone. `estimates` names the figures that come from a sample."""
@@ -223,8 +204,8 @@ class Hub:
         check_tag(tag)
         version = self.version(ref)
         with self.storage.catalog.writing() as db:
-            history.set_tag(db, version, tag)
-            return history.by_id(db, version.id)
+            versions.set_tag(db, version, tag)
+            return versions.by_id(db, version.id)
 
     def verify(self) -> VerifyReport:
         """Reads every part, and checks it against the catalog."""

@@ -12,14 +12,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 
 from mdh_assets.core.errors import NotFound, UsageError, suggest
 from mdh_assets.core.names import as_names
 from mdh_assets.core.records import PARTITION, UNPARTITIONED, Part, Version, as_html
 from mdh_assets.hub.lineage import causes
-from mdh_assets.store.catalog import history, manifests
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import manifests, versions
+from mdh_assets.store.catalog import parts as catalog_parts
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import comparison, frames
 from mdh_assets.validation import schema_change
@@ -167,7 +166,7 @@ class _Side:
         names = [*key, PARTITION] if self.by_partition else list(key)
         keys = self.rows.select(names)
         # Publishing has checked a version's own key. Any other may repeat in a part that is otherwise not read.
-        proven = self.version.key and self.by_partition == bool(self.version.structure.get("partitions"))
+        proven = self.version.key and self.by_partition == bool(self.version.partitioning)
         if not proven or set(self.version.key) - set(key):
             keys = pa.concat_tables([keys, self._read(self.shared, key)])
         if (repeats := comparison.repeats(keys, names)).num_rows:
@@ -186,27 +185,25 @@ class _Side:
         return table.append_column(PARTITION, pc.take(keys, each))
 
 
-def _have_rows(storage: Storage, *versions: Version) -> bool:
+def _have_rows(storage: Storage, *sides: Version) -> bool:
     with storage.catalog.reading() as db:
-        ids = [member.slice_id for version in versions for member in history.members(db, version).values()]
-        return not db.scalar(sa.select(sa.exists().where(history.among(t.slices.c.id, ids), ~t.slices.c.has_rows)))
+        ids = [member.manifest_id for version in sides for member in versions.members(db, version).values()]
+        return catalog_parts.are_stored(db, ids)
 
 
 def _sides(storage: Storage, a: Version, b: Version, with_rows: bool = True) -> tuple[_Side, _Side]:
     with storage.catalog.reading() as db:
         schemas = [manifests.load_schema(db, version.schema_id) for version in (a, b)]
-        members = [history.members(db, version) for version in (a, b)]
+        members = [versions.members(db, version) for version in (a, b)]
         # Rows cannot be matched within partitions that the versions cut differently.
-        by_partition = all(UNPARTITIONED not in side for side in members) and (
-            a.structure.get("partitions") == b.structure.get("partitions")
-        )
+        by_partition = all(UNPARTITIONED not in side for side in members) and (a.partitioning == b.partitioning)
         digests = [{key: member.digest for key, member in side.items()} for side in members]
         old, new = (
             [
                 (key if by_partition else UNPARTITIONED, part)
                 for key, member in side.items()
                 if with_rows and (not by_partition or others.get(key) != member.digest)
-                for part in history.parts(db, [member.slice_id])
+                for part in catalog_parts.of_manifests(db, [member.manifest_id])
             ]
             for side, others in zip(members, reversed(digests), strict=True)
         )

@@ -13,7 +13,7 @@ from mdh_assets.core.errors import Damaged, NotFound, UsageError, suggest
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub import reading
 from mdh_assets.hub.views import VIEWS
-from mdh_assets.store.catalog import history
+from mdh_assets.store.catalog import datasets, versions
 from mdh_assets.store.storage import Storage
 
 # DuckDB sees only what it is handed: no files, no downloads and no Python variables.
@@ -62,16 +62,16 @@ def _tables(storage: Storage, tree: Any) -> dict[str, Any]:
     named = {node["table_name"] for node in nodes if node.get("type") == "BASE_TABLE"}
     tables = {view: build(storage) for view, build in VIEWS.items() if view in map(str.lower, named)}
     with storage.catalog.reading() as db:
-        datasets = history.names(db)
+        known = datasets.names(db)
     for name in sorted(named):
-        if name.lower() in VIEWS or (name.lower() in defined and name not in datasets):
+        if name.lower() in VIEWS or (name.lower() in defined and name not in known):
             continue
-        if name not in datasets and not {"@", "/"} & set(name):
-            hint = suggest(name, [*VIEWS, *datasets]) or f" The views are {', '.join(VIEWS)}; `mdh ls` lists datasets."
+        if name not in known and not {"@", "/"} & set(name):
+            hint = suggest(name, [*VIEWS, *known]) or f" The views are {', '.join(VIEWS)}; `mdh ls` lists datasets."
             raise NotFound(f"There is no view or dataset named {name!r}.{hint}")
         if name.lower() in map(str.lower, tables):
             raise UsageError(f"SQL ignores case, so it cannot tell {name!r} from its twin. Add /validated to one.")
         with storage.catalog.reading() as db:
-            version = history.resolve(db, Ref.parse(name))
+            version = versions.resolve(db, Ref.parse(name))
         tables[name] = storage.parts.open(*reading.locate(storage, version), version.ref)
     return tables

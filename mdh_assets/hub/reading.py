@@ -8,33 +8,32 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import sqlalchemy as sa
 
 from mdh_assets.core.errors import NotFound, UsageError, suggest
 from mdh_assets.core.names import Names, as_names
-from mdh_assets.core.records import FILE, PARTITION, ROW, RULES, Part, Version
+from mdh_assets.core.records import FILE, PARTITION, ROW, RULES, UNPARTITIONED, Part, Version
 from mdh_assets.core.refs import Ref
-from mdh_assets.store.catalog import attempts, history, manifests
-from mdh_assets.store.catalog import tables as t
-from mdh_assets.store.catalog.history import Member
+from mdh_assets.store.catalog import Connection, attempts, datasets, edges, manifests, parts, versions
+from mdh_assets.store.catalog.versions import Member
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import arrow, concatenation, digest
 
 
 def for_run(storage: Storage, ref: Ref, run_id: str | None) -> Version:
-    """An unpinned ref means the version that this Dagster run made, even if another has been published since."""
+    """Resolve a ref. Unpinned, it means the version that this Dagster run made, even if a newer one has come since."""
     with storage.catalog.reading() as db:
-        if run_id and ref.at is None:
-            own = t.attempts.c.run_id == run_id
-            if output := attempts.last_output(db, history.dataset_id(db, ref.name), ref.stage, own):
-                return output.version
-        return history.resolve(db, ref)
+        own = (
+            run_id and ref.at is None and edges.last_output(db, datasets.id_of(db, ref.name), ref.stage, run_id=run_id)
+        )
+        return own.version if own else versions.resolve(db, ref)
 
 
-def content_tokens(storage: Storage, inputs: Sequence[Version], layout: Any, keys: Sequence[str]) -> list[str | None]:
+def content_tokens(
+    storage: Storage, inputs: Sequence[Version], partitioning: Any, keys: Sequence[str]
+) -> list[str | None]:
     """For each partition, a token of the rows that it reads from these inputs, or None if one has no such rows."""
     with storage.catalog.reading() as db:
-        alike = [history.members(db, v) if layout and v.structure.get("partitions") == layout else None for v in inputs]
+        alike = [versions.members(db, v) if partitioning and v.partitioning == partitioning else None for v in inputs]
     return [
         digest.of_json([v.digest if own is None else own[key].digest for v, own in zip(inputs, alike, strict=True)])
         if all(own is None or key in own for own in alike)
@@ -43,13 +42,13 @@ def content_tokens(storage: Storage, inputs: Sequence[Version], layout: Any, key
     ]
 
 
-def chosen(db: sa.Connection, version: Version, partitions: Names) -> list[Member]:
+def chosen(db: Connection, version: Version, partitions: Names) -> list[Member]:
     if partitions is None:
-        return list(history.members(db, version).values())
-    if not version.structure.get("partitions"):
+        return list(versions.members(db, version).values())
+    if not version.partitioning:
         raise UsageError(f"{version.ref} has no partitions. Read it without naming any.")
     wanted = set(as_names(partitions))
-    members = history.members(db, version, only=min(wanted) if len(wanted) == 1 else None)
+    members = versions.members(db, version, only=min(wanted) if len(wanted) == 1 else None)
     if absent := sorted(wanted - members.keys()):
         raise NotFound(
             f"{version.ref} has no partition {absent[0]!r}. `mdh show {version.ref}` lists those that it has."
@@ -58,15 +57,16 @@ def chosen(db: sa.Connection, version: Version, partitions: Names) -> list[Membe
 
 
 def locate(storage: Storage, version: Version, partitions: Names = None) -> tuple[pa.Schema, list[Part]]:
+    """Return the version's schema, and its parts in row order."""
     with storage.catalog.reading() as db:
-        parts = history.parts(db, [member.slice_id for member in chosen(db, version, partitions)])
-        return manifests.load_schema(db, version.schema_id), parts
+        found = parts.of_manifests(db, [member.manifest_id for member in chosen(db, version, partitions)])
+        return manifests.load_schema(db, version.schema_id), found
 
 
 def table(
     storage: Storage, version: Version, columns: Names = None, filters: Any = None, partitions: Names = None
 ) -> pa.Table:
-    schema, parts = locate(storage, version, partitions)
+    schema, located = locate(storage, version, partitions)
     wanted = None
     if columns is not None:
         wanted = list(dict.fromkeys([*arrow.index_names(schema), *as_names(columns)]))
@@ -74,7 +74,7 @@ def table(
             if name not in schema.names:
                 hint = suggest(name, schema.names) or f" `mdh show {version.ref}` lists its columns."
                 raise NotFound(f"{version.ref} has no column {name!r}.{hint}")
-    return storage.parts.read(schema, parts, version.ref, wanted, _expression(filters, schema))
+    return storage.parts.read(schema, located, version.ref, wanted, _expression(filters, schema))
 
 
 def _expression(filters: Any, schema: pa.Schema) -> Any:
@@ -98,41 +98,37 @@ def _in_utc(value: Any) -> Any:
     return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 
-def of_slice(storage: Storage, slice_id: int, what: str) -> pa.Table:
+def of_manifest(storage: Storage, manifest_id: int, what: str) -> pa.Table:
     with storage.catalog.reading() as db:
-        content = manifests.load(db, slice_id)
+        content = manifests.load(db, manifest_id)
     return storage.parts.read(content.schema, content.parts, what)
 
 
-def attached(storage: Storage, attempt_id: int, kind: str) -> pa.Table | None:
+def attachment(storage: Storage, attempt_id: int, kind: attempts.AttachmentKind) -> pa.Table | None:
     with storage.catalog.reading() as db:
-        slice_id = attempts.attachment(db, attempt_id, kind)
-    return None if slice_id is None else of_slice(storage, slice_id, f"The {kind} of attempt {attempt_id}")
+        kept = attempts.attachments(db, [attempt_id], kind)
+    return of_manifest(storage, kept[attempt_id], f"The {kind} of attempt {attempt_id}") if kept else None
 
 
 def rejects(storage: Storage, text: str | Version, partition: str | None) -> pa.Table:
     """For a dataset with partitions, those of each partition's last attempt, so that no failure is hidden."""
-    ref, a = Ref.parse(text), t.attempts.c
+    ref = Ref.parse(text)
     with storage.catalog.reading() as db:
-        if "@" in str(text):
-            version = history.resolve(db, ref)
+        if ref.names_a_version:
+            version = versions.resolve(db, ref)
             by_partition = {member.partition: member.attempt_id for member in chosen(db, version, partition)}
-            own = sa.select(a.partition, a.id).where(a.id == version.attempt_id, a.counts.is_not(None))
-            by_partition |= {key: attempt for key, attempt in db.execute(own) if key in by_partition}
+            # The attempt that made the version may have changed only its metadata, and so is no member's.
+            maker = attempts.by_id(db, version.attempt_id)
+            if maker.counts and (maker.partition or UNPARTITIONED) in by_partition:
+                by_partition[maker.partition or UNPARTITIONED] = maker.id
         else:
-            judged = sa.select(a.partition, a.id).where(
-                a.id.in_(attempts.last_judged(history.dataset_id(db, ref.name)))
-            )
-            by_partition = {key: attempt for key, attempt in db.execute(judged) if partition in (None, key)}
-        having = sa.select(t.attachments.c.attempt_id, t.attachments.c.slice_id).filter_by(kind="rejects")
-        kept = {
-            row[0]: row[1]
-            for row in db.execute(having.where(history.among(t.attachments.c.attempt_id, by_partition.values())))
-        }
+            last = attempts.last_states(db, datasets.id_of(db, ref.name))
+            by_partition = {key: state.id for key, state in last.items() if partition in (None, key)}
+        kept = attempts.attachments(db, by_partition.values(), "rejects")
     found = []
     for key, attempt_id in sorted(by_partition.items()):
         if attempt_id in kept:
-            rows = of_slice(storage, kept[attempt_id], f"The rejects of {ref.name}")
+            rows = of_manifest(storage, kept[attempt_id], f"The rejects of {ref.name}")
             found.append(rows.append_column(PARTITION, pa.repeat(key, rows.num_rows)) if key else rows)
     if not found:
         return pa.schema({RULES: pa.large_string(), FILE: pa.large_string(), ROW: pa.int64()}).empty_table()

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
-import sqlalchemy as sa
 
 from mdh_assets.core.records import Counts, Version
-from mdh_assets.store.catalog import attempts, history
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import attempts, edges, versions
 from mdh_assets.store.storage import Storage
 
 _TEXT, _INT, _REAL, _FLAG, _TIME = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us", "UTC")
@@ -33,7 +30,7 @@ def _json(value: Any) -> str | None:
 
 def _every_version(storage: Storage) -> list[Version]:
     with storage.catalog.reading() as db:
-        return sorted(history.find(db), key=lambda version: version.id)
+        return versions.every(db)
 
 
 def _of_version(version: Version) -> dict[str, Any]:
@@ -47,7 +44,7 @@ def _of_counts(counts: Counts) -> dict[str, Any]:
 
 def _attempts(storage: Storage) -> pa.Table:
     with storage.catalog.reading() as db:
-        found = attempts.find(db)[::-1]
+        found = attempts.every(db)
     rows = (
         vars(a)
         | {"dataset": a.name, "sources": list(map(vars, a.origins))}
@@ -79,7 +76,7 @@ def _versions(storage: Storage) -> pa.Table:
 
 def _checks(storage: Storage) -> pa.Table:
     with storage.catalog.reading() as db:
-        found = attempts.find(db)[::-1]
+        found = attempts.every(db)
     rows = (
         vars(a) | vars(c) | {"attempt_id": a.id, "dataset": a.name, "result": c.result, "figures": _json(c.figures)}
         for a in found
@@ -114,28 +111,21 @@ def _of_column(stats: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _lineage(storage: Storage) -> pa.Table:
-    i, o, a = t.inputs.c, t.outputs.c, t.attempts.c
     with storage.catalog.reading() as db:
-        made = sa.select(o.attempt_id, o.stage, o.version_id, a.origins).join_from(t.outputs, t.attempts)
-        outputs = db.execute(made.order_by(o.attempt_id)).all()
-        reads = defaultdict(list)
-        for attempt_id, stage, version_id in db.execute(sa.select(i.attempt_id, i.stage, i.version_id)):
-            reads[attempt_id, stage].append(version_id)
-        consumers = db.execute(sa.select(t.consumers)).all()
-    # Read last, so that it holds every version named above.
-    refs = {version.id: version.ref for version in _every_version(storage)}
-    edges: dict[tuple[str, str, str, str | None], int | None] = {}
-    with_raw = {row.attempt_id for row in outputs if row.stage == "raw"}
-    for attempt_id, stage, version_id, origins in outputs:
-        for read in sorted(reads[attempt_id, stage]):
-            edges.setdefault((refs[read], refs[version_id], "version", None), attempt_id)
+        outputs, inputs, consumers = edges.outputs(db), edges.inputs(db), edges.consumers(db)
+        origins = attempts.origins(db, {attempt_id for attempt_id, _ in outputs})
+        refs = {version.id: version.ref for version in versions.every(db)}
+    first_seen: dict[tuple[str, str, str, str | None], int | None] = {}
+    for (attempt_id, stage), version_id in outputs.items():
+        for read in sorted(inputs[attempt_id, stage]):
+            first_seen.setdefault((refs[read], refs[version_id], "version", None), attempt_id)
         # A direct write has no raw stage.
-        if stage == "raw" or attempt_id not in with_raw:
-            for origin in origins or ():
-                edges.setdefault((origin["place"], refs[version_id], origin["kind"], origin["sha256"]), attempt_id)
-    edges |= {(refs[row.version_id], row.name, "consumer", None): None for row in consumers}
+        if stage == "raw" or (attempt_id, "raw") not in outputs:
+            for origin in origins[attempt_id]:
+                first_seen.setdefault((origin.place, refs[version_id], origin.kind, origin.sha256), attempt_id)
+    first_seen |= {(refs[consumer.version_id], consumer.name, "consumer", None): None for consumer in consumers}
     columns = dict.fromkeys(("upstream", "downstream", "kind", "sha256"), _TEXT) | {"attempt_id": _INT}
-    return _table((dict(zip(columns, (*edge, first), strict=True)) for edge, first in edges.items()), **columns)
+    return _table((dict(zip(columns, (*edge, first), strict=True)) for edge, first in first_seen.items()), **columns)
 
 
 VIEWS: dict[str, Callable[[Storage], pa.Table]] = {

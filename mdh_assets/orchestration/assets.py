@@ -11,10 +11,10 @@ from mdh_assets.core.errors import MdhError
 from mdh_assets.core.records import SOURCE_CHECK, UNPARTITIONED, CheckResult
 from mdh_assets.core.refs import STAGES, Stage
 from mdh_assets.hub import Hub
-from mdh_assets.orchestration import reporting
+from mdh_assets.orchestration import dagster_internals, reporting
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY, hub_of
-from mdh_assets.pipeline import runner
 from mdh_assets.pipeline.declaration import Pipeline
+from mdh_assets.pipeline.runner import Runner
 from mdh_assets.publishing import publisher
 
 FORCE_TAG, MESSAGE_TAG, TOKEN_TAG = "mdh/force", "mdh/message", "mdh/token"
@@ -28,8 +28,7 @@ def asset_key(name: str, stage: Stage) -> dg.AssetKey:
 
 def pipeline_of(assets: Any) -> Pipeline | None:
     """The pipeline behind one of the assets of a `Definitions`, if it is ours."""
-    compute = getattr(assets.node_def, "compute_fn", None) if getattr(assets, "is_executable", False) else None
-    return getattr(getattr(compute, "decorated_fn", None), _PIPELINE, None)
+    return getattr(dagster_internals.function_of(assets), _PIPELINE, None)
 
 
 def assets_of(pipeline: Pipeline, others: Mapping[str, Pipeline]) -> dg.AssetsDefinition:
@@ -51,7 +50,7 @@ def _check_specs(pipeline: Pipeline) -> Iterator[dg.AssetCheckSpec]:
     checks = [
         (SOURCE_CHECK, "The source has the same columns as last time.", False),
         ("contract", "The columns meet the Pandera contract, and few enough rows break its rules.", True),
-        *((gate.name, gate.description, gate.blocking) for gate in pipeline.gates),
+        *((gate.name, gate.description, gate.blocking) for gate in pipeline.spec.gates),
         ("fits_history", "The rows were not rolled back, and have the column types of the other partitions.", True),
     ]
     for name, description, blocking in checks:
@@ -63,8 +62,8 @@ def _checked(pipeline: Pipeline, check: str) -> dg.AssetKey:
 
 
 def _specs(pipeline: Pipeline, others: Mapping[str, Pipeline]) -> Iterator[dg.AssetSpec]:
-    steps = ", ".join(functions.name_of(step) for step in pipeline.steps)
-    card = dict(pipeline.declared.get("card", {}))
+    steps = ", ".join(functions.name_of(step) for step in pipeline.spec.steps)
+    card = dict(pipeline.spec.declared.get("card", {}))
     descriptions = {
         "raw": f"What arrived from `{pipeline.source.describe()}`.",
         "cleaned": f"Typed by the contract, then `{steps}`." if steps else "Typed by the contract.",
@@ -80,7 +79,7 @@ def _specs(pipeline: Pipeline, others: Mapping[str, Pipeline]) -> Iterator[dg.As
             description=descriptions[stage],
             group_name=functions.identifier(pipeline.name),
             kinds={"parquet"},
-            tags=dict.fromkeys(pipeline.declared.get("tags", ()), ""),
+            tags=dict.fromkeys(pipeline.spec.declared.get("tags", ()), ""),
             # Dagster takes only these two kinds of owner. Any other is in the metadata.
             owners=[owner] if re.fullmatch(r"team:\w+|[\w.+-]+@[\w-]+(\.[\w-]+)+", owner, re.ASCII) else None,
             metadata=card if stage == "validated" else None,
@@ -95,11 +94,11 @@ def _specs(pipeline: Pipeline, others: Mapping[str, Pipeline]) -> Iterator[dg.As
 
 def _inputs(pipeline: Pipeline, others: Mapping[str, Pipeline]) -> Iterator[dg.AssetDep]:
     """An input that is partitioned in another way is read whole."""
-    layout = pipeline.layout
+    own = pipeline.spec.partitioning.recorded
     for key, name in {wanted.asset: wanted.ref.name for wanted in pipeline.source.inputs.values()}.items():
-        theirs = others[name].layout if name in others else None
+        theirs = others[name].spec.partitioning.recorded if name in others else None
         yield dg.AssetDep(
-            dg.AssetKey(key), partition_mapping=dg.AllPartitionMapping() if theirs not in (None, layout) else None
+            dg.AssetKey(key), partition_mapping=dg.AllPartitionMapping() if theirs not in (None, own) else None
         )
 
 
@@ -108,7 +107,7 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
     selected = [stage for stage in STAGES if asset_key(pipeline.name, stage) in context.selected_asset_keys]
     tags = context.run.tags
     partition = context.partition_key if pipeline.partitions and context.has_partition_key else UNPARTITIONED
-    job = pipeline.job(
+    spec = pipeline.spec.attempt(
         partition,
         run_id=context.run.run_id,
         message=tags.get(MESSAGE_TAG),
@@ -116,17 +115,17 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
         token=tags.get(TOKEN_TAG),
     )
     wanted = {key.name for key in context.selected_asset_check_keys}
-    run, failure = None, None
+    runner, failure = None, None
     checks: list[CheckResult] = []
     try:
-        run = runner.Run(pipeline, hub.storage, job)
+        runner = Runner(pipeline.spec, hub.storage, spec)
         if selected:
-            run.execute(selected)
+            runner.run(selected)
         if SOURCE_CHECK in wanted and "raw" not in selected:
-            checks.append(run.last_source_check())
+            checks.append(runner.stored.source_check())
         if wanted - {SOURCE_CHECK} and "validated" not in selected:
-            checks += run.rehearse(from_source=False).checks
-            publisher.refuse_unless_passed(job, checks)
+            checks += runner.check_stored().checks
+            publisher.refuse_unless_passed(spec, checks)
     except MdhError as error:
         failure = reporting.failure(error, pipeline.name)
     if failure and failure.allow_retries and context.retry_number < pipeline.retries:
@@ -134,14 +133,14 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
         raise dg.RetryRequested(pipeline.retries, FIRST_RETRY_SECONDS * 4**context.retry_number)
 
     # Outputs go first: a check that came before its asset would attach to the previous materialization.
-    if run and run.attempt:
-        checks += run.attempt.checks
-        for stage, outcome in run.outcomes.items():
+    if runner and runner.attempt:
+        checks += runner.attempt.checks
+        for stage, result in runner.attempt.results.items():
             yield dg.MaterializeResult(
                 asset_key=asset_key(pipeline.name, stage),
-                value=outcome.version,
-                data_version=dg.DataVersion(outcome.digest),
-                metadata=_metadata(hub, run, outcome),
+                value=result.version,
+                data_version=dg.DataVersion(result.content.digest),
+                metadata=_metadata(hub, runner.attempt, result, runner.column_sources),
             )
     for check in checks:
         if check.name in wanted:
@@ -150,16 +149,18 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
         raise failure
 
 
-def _metadata(hub: Hub, run: runner.Run, outcome: publisher.StageResult) -> dict[str, Any]:
-    version = outcome.version
-    metadata = reporting.of_outcome(hub, outcome, bool(run.job.partition))
+def _metadata(
+    hub: Hub, attempt: publisher.Publisher, result: publisher.StageResult, column_sources: Mapping[str, str]
+) -> dict[str, Any]:
+    version = result.version
+    metadata = reporting.of_result(hub, result, bool(attempt.spec.partition))
     if version.stage == "raw":
-        return metadata | reporting.of_origins(run.attempt.origins if run.attempt else ())
-    if outcome.counts:
-        metadata |= reporting.of_counts(outcome.counts)
+        return metadata | reporting.of_origins(attempt.origins)
+    if result.counts:
+        metadata |= reporting.of_counts(result.counts)
     if version.stage == "cleaned":
-        return metadata | reporting.column_lineage(asset_key(version.name, "raw"), run.column_sources)
-    if run.job.partition:
+        return metadata | reporting.column_lineage(asset_key(version.name, "raw"), column_sources)
+    if attempt.spec.partition:
         metadata["partitions_failing"] = len(hub.failures(version.name))
     same = {column.name: column.name for column in metadata["dagster/column_schema"].columns}
     return metadata | reporting.column_lineage(asset_key(version.name, "cleaned"), same)

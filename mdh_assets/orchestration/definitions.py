@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import dagster as dg
@@ -12,27 +11,14 @@ from mdh_assets.automation.alerts import Alerts
 from mdh_assets.automation.retrain import Retrain
 from mdh_assets.core import functions
 from mdh_assets.core.errors import UsageError
+from mdh_assets.orchestration import dagster_internals
 from mdh_assets.orchestration.assets import assets_of
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY, VersionedParquetIOManager
-from mdh_assets.orchestration.sensors import new_data, outside_versions, retraining
+from mdh_assets.orchestration.sensors import alerting, new_data, outside_versions, retraining
 from mdh_assets.pipeline.declaration import Pipeline
 
 # Definitions merge only where a resource key means the very same object in each.
 _DEFAULT_IO_MANAGER = VersionedParquetIOManager()
-
-
-class _InProcessWhenAlone(dg.Definitions):
-    """A pipeline is one step, and a process of its own for it would take longer than a small job.
-
-    Naming an executor outright would override a project's own in a merge, or clash with it.
-    """
-
-    @cached_property
-    def _alone(self) -> dg.Definitions:
-        return dg.Definitions.merge(self, dg.Definitions(executor=dg.in_process_executor))
-
-    def get_repository_def(self) -> dg.RepositoryDefinition:
-        return self._alone.get_repository_def()
 
 
 def definitions(
@@ -57,8 +43,8 @@ def definitions(
     for item in alerts:
         name = f"{functions.identifier(next(iter(pipelines | retrains)))}_alerts"
         job_names = [job.name for job in jobs.values()]
-        sensors.append(outside_versions.alert_sensor(item, name, list(pipelines.values()), list(retrains), job_names))
-    return _InProcessWhenAlone(
+        sensors.append(alerting.sensor_of(item, name, list(pipelines.values()), list(retrains), job_names))
+    return dagster_internals.InProcessWhenAlone(
         assets=[assets_of(pipeline, pipelines) for pipeline in pipelines.values()],
         schedules=[
             new_data.schedule_of(pipelines[name], job) for name, job in jobs.items() if pipelines[name].schedule

@@ -10,7 +10,8 @@ from mdh_assets.core.errors import MdhError, NotFound, UsageError
 from mdh_assets.core.records import UNPARTITIONED, AttemptSpec, Version
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub import Hub, reading, writing
-from mdh_assets.orchestration import reporting
+from mdh_assets.orchestration import dagster_internals, reporting
+from mdh_assets.pipeline.partitions import Partitioning
 from mdh_assets.tables import frames
 
 IO_MANAGER_KEY = "mdh_io_manager"
@@ -27,35 +28,35 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
     catalog_url: str | None = None
     store_url: str | None = None
     # What each step has loaded, which makes the lineage of what it stores.
-    _loaded: dict[str, list[Version]] = PrivateAttr(default_factory=dict)
+    _loaded: dict[tuple[str, str], list[Version]] = PrivateAttr(default_factory=dict)
 
     def hub(self) -> Hub:
         return Hub(self.home, catalog_url=self.catalog_url, store_url=self.store_url)
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
-        # A pipeline's assets have been through the door already, and hand on their version.
+        # A pipeline's assets are published already, and hand on their version.
         if isinstance(obj, Version) or (obj is None and context.dagster_type.is_nothing):
             return
         hub, name = self.hub(), _dataset_name(context)
         try:
-            partition, partitions = UNPARTITIONED, None
+            partition, partitioning = UNPARTITIONED, None
             if context.has_asset_partitions:
                 if len(context.asset_partition_keys) != 1:
                     raise UsageError(f"{name} was given one frame for many partitions. Run one partition at a time.")
-                partition, partitions = (
+                partition, partitioning = (
                     context.asset_partition_key,
-                    writing.partitioning(context.asset_partitions_def),
+                    Partitioning(name, context.asset_partitions_def).recorded,
                 )
-            job = AttemptSpec(name, partition, run_id=context.run_id)
-            outcome = writing.write(
+            spec = AttemptSpec(name, partition, run_id=context.run_id)
+            result = writing.write(
                 hub.storage,
-                job,
+                spec,
                 obj,
                 key=context.definition_metadata.get("key"),
-                partitions=partitions,
-                inputs=self._loaded.get(f"{context.run_id} {context.step_key}", ()),
+                partitioning=partitioning,
+                inputs=self._loaded.get((context.run_id, context.step_key), ()),
             )
-            context.add_output_metadata(reporting.of_outcome(hub, outcome, bool(partition)))
+            context.add_output_metadata(reporting.of_result(hub, result, bool(partition)))
             return
         except MdhError as error:
             failure = reporting.failure(error, name)
@@ -72,8 +73,8 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
             table = reading.table(hub.storage, version, wanted.get("columns"), wanted.get("filters"), partitions)
         except MdhError as error:
             raise reporting.failure(error, _dataset_name(context)) from None
-        if run_id := _run_id(context):
-            self._loaded.setdefault(f"{run_id} {context.step_context.step.key}", []).append(version)
+        if step := dagster_internals.step_of(context):
+            self._loaded.setdefault(step, []).append(version)
         context.log.info(f"Loaded {version.ref}: {table.num_rows:,} rows")
         return frames.to_arrow(table) if context.dagster_type.typing_type is pa.Table else frames.to_frame(table)
 
@@ -82,7 +83,8 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
         if ref.name not in hub.names():
             ref = Ref.of_asset(context.asset_key.path)
         if pin is None:
-            return reading.for_run(hub.storage, ref, _run_id(context))
+            step = dagster_internals.step_of(context)
+            return reading.for_run(hub.storage, ref, step[0] if step else None)
         if not isinstance(pin, str):
             raise UsageError(f'Give the version of {ref.path} as text, as in "1.10": a number loses its zeros.')
         return hub.version(f"{ref.path}@{pin}")
@@ -92,14 +94,6 @@ def hub_of(context: Any) -> Hub:
     """The hub of an op's or a sensor's context."""
     manager: VersionedParquetIOManager = getattr(context.resources, IO_MANAGER_KEY)
     return manager.hub()
-
-
-def _run_id(context: dg.InputContext) -> str | None:
-    try:
-        return context.step_context.run_id
-    except dg.DagsterInvariantViolationError:
-        # `load_asset_value` loads outside any run.
-        return None
 
 
 def _dataset_name(context: dg.InputContext | dg.OutputContext) -> str:

@@ -16,12 +16,12 @@ from mdh_assets.core.errors import MdhError, NotFound, UsageError, suggest
 from mdh_assets.core.records import Attempt
 from mdh_assets.core.refs import STAGES
 from mdh_assets.hub import Hub
+from mdh_assets.orchestration import dagster_internals
 from mdh_assets.orchestration.assets import asset_key, pipeline_of
 from mdh_assets.orchestration.definitions import definitions
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY
 from mdh_assets.pipeline.declaration import Pipeline
 from mdh_assets.store.catalog import attempts
-from mdh_assets.store.catalog import tables as t
 
 _SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -57,7 +57,7 @@ class Project:
                 hint = suggest(name, self.pipelines) or f" There are: {', '.join(self.pipelines)}."
                 raise NotFound(f"There is no pipeline named {name!r}.{hint}")
         chosen = {name: self.pipelines[name] for name in names or self.pipelines}
-        order = TopologicalSorter({name: pipeline.upstream & chosen.keys() for name, pipeline in chosen.items()})
+        order = TopologicalSorter({name: pipeline.spec.upstream & chosen.keys() for name, pipeline in chosen.items()})
         if partitions and not any(pipeline.partitions for pipeline in chosen.values()):
             raise UsageError(f"{', '.join(chosen)} has no partitions. Leave out --partition.")
         try:
@@ -67,7 +67,7 @@ class Project:
 
     def materialize(self, name: str, partition: str, instance: dg.DagsterInstance, tags: Mapping[str, str]) -> Launched:
         keys = [asset_key(name, stage) for stage in STAGES]
-        job = self.defs.resolve_implicit_global_asset_job_def()
+        job = dagster_internals.asset_job(self.defs)
         result = job.execute_in_process(
             run_config=None if self.defs.loggers else _QUIET,
             instance=instance,
@@ -78,7 +78,7 @@ class Project:
         )
         attempt = None
         with suppress(MdhError), self.hub.storage.catalog.reading() as db:
-            attempt = next(iter(attempts.find(db, t.attempts.c.run_id == result.run_id, limit=1)), None)
+            attempt = attempts.last_of_run(db, result.run_id)
         for event in result.get_step_failure_events():
             failed = event.step_failure_data
             if failed.user_failure_data and "exit_status" in (metadata := failed.user_failure_data.metadata):
@@ -89,15 +89,16 @@ class Project:
 
 def _keys(pipeline: Pipeline, wanted: Sequence[str]) -> list[str]:
     """Each of `wanted` is a key or FIRST..LAST. With none, the newest partition of time, or all of another kind."""
-    if pipeline.partitions is None or not wanted:
-        return pipeline.usual_partitions()
+    partitioning = pipeline.spec.partitioning
+    if not partitioning or not wanted:
+        return partitioning.default_keys()
     keys: list[str] = []
     for text in wanted:
         first, is_range, last = text.partition("..")
         for key in filter(None, (first, last)):
-            pipeline.partition(key)
+            partitioning.check(key)
         if is_range:
-            every = list(pipeline.partitions.get_partition_keys())
+            every = partitioning.keys()
             span = every[every.index(first) if first else 0 : every.index(last) + 1 if last else None]
             if not span:
                 raise UsageError(f"The range {text} holds no partition of {pipeline.name}. Put the earlier key first.")
@@ -123,5 +124,5 @@ def dagster_home(hub: Hub) -> Path:
 
 @contextmanager
 def instance_for(hub: Hub) -> Iterator[dg.DagsterInstance]:
-    with dg.DagsterInstance.from_config(str(dagster_home(hub))) as instance:
+    with dagster_internals.instance_at(str(dagster_home(hub))) as instance:
         yield instance

@@ -33,16 +33,16 @@ def of_version(hub: Hub, version: Version) -> dict[str, Any]:
     return metadata
 
 
-def of_outcome(hub: Hub, outcome: StageResult, partitioned: bool) -> dict[str, Any]:
-    metadata = of_version(hub, outcome.version)
-    if not outcome.is_new:
+def of_result(hub: Hub, result: StageResult, partitioned: bool) -> dict[str, Any]:
+    metadata = of_version(hub, result.version)
+    if not result.is_new:
         metadata["change"] = "none"
     if partitioned:
-        metadata["dagster/partition_row_count"] = outcome.rows
-    if outcome.terms.inputs:
-        metadata["inputs"] = ", ".join(source.ref for source in outcome.terms.inputs)
-    if outcome.version.stage == "validated":
-        metadata |= Profile.from_json(outcome.profile).figures(declared=outcome.labels)
+        metadata["dagster/partition_row_count"] = result.content.rows
+    if result.spec.inputs:
+        metadata["inputs"] = ", ".join(source.ref for source in result.spec.inputs)
+    if result.version.stage == "validated":
+        metadata |= Profile.from_json(result.content.profile).figures(declared=result.labels)
     return metadata
 
 

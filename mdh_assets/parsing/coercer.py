@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import pandas as pd
 import pyarrow as pa
@@ -20,9 +21,21 @@ from mdh_assets.parsing.casting import DeclaredType
 from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.tables import arrow, widening
 from mdh_assets.tables.masks import Mask, only, to_mask
-from mdh_assets.validation.contract import Contract
 
 _LABEL_TYPES = {"string": pa.large_string(), "integer": pa.int64(), "floating": pa.float64(), "boolean": pa.bool_()}
+
+
+class ColumnDeclarations(Protocol):
+    """What a contract says of names and types. `validation.contract.Contract` has these methods, and describes them."""
+
+    @property
+    def names(self) -> list[str]: ...
+    @property
+    def key(self) -> tuple[str, ...]: ...
+    def declared_for(self, name: str) -> list[Any]: ...
+    def declared_type(self, name: str) -> DeclaredType | None: ...
+    def allowed(self, name: str) -> list[Any]: ...
+    def completed(self, table: pa.Table) -> pa.Table: ...
 
 
 class AmbiguousCell(Exception):
@@ -43,7 +56,7 @@ class AmbiguousCell(Exception):
 class Coercer:
     """`siblings` is the schema of a dataset's other partitions, and None for a dataset without any."""
 
-    contract: Contract
+    contract: ColumnDeclarations
     parse_options: ParseOptions = field(default_factory=ParseOptions)
     siblings: pa.Schema | None = None
 
@@ -96,39 +109,39 @@ class Coercer:
         ordered = (name for name in self.contract.names if name in present)
         return table.select([next(ordered) if name in declared else name for name in table.column_names])
 
-    def _target(self, field: pa.Field, override: DeclaredType | None) -> DeclaredType | None:
+    def _declared_type(self, field: pa.Field, override: DeclaredType | None) -> DeclaredType | None:
         """Text that is declared only as a category takes the type of the labels that the contract allows."""
-        target = override or self.contract.target(field.name)
-        if target and _is_open_category(field, target):
+        declared = override or self.contract.declared_type(field.name)
+        if declared and _is_open_category(field, declared):
             kind = pd.api.types.infer_dtype(self.contract.allowed(field.name))
-            return replace(target, type=_LABEL_TYPES.get(kind))
-        return target
+            return replace(declared, type=_LABEL_TYPES.get(kind))
+        return declared
 
     def _typed(self, table: pa.Table, overrides: dict[str, DeclaredType]) -> tuple[pa.Table, dict[str, Mask]]:
         for name in table.column_names:
             for spelling in self.parse_options.formats_for(name):
                 times.check_format(spelling)
-        targets = [self._target(field, overrides.get(field.name)) for field in table.schema]
+        declared_types = [self._declared_type(field, overrides.get(field.name)) for field in table.schema]
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
-            typed = list(threads.map(self._column, table.schema, table.columns, targets))
+            typed = list(threads.map(self._column, table.schema, table.columns, declared_types))
         failures = {
-            f"{field.name}: not a valid {target.name}": failed
-            for (field, _, failed), target in zip(typed, targets, strict=True)
-            if target and failed is not None and failed.any()
+            f"{field.name}: not a valid {declared.name}": failed
+            for (field, _, failed), declared in zip(typed, declared_types, strict=True)
+            if declared and failed is not None and failed.any()
         }
         return arrow.build([(field, values) for field, values, _ in typed], table.schema), failures
 
     def _column(
-        self, field: pa.Field, column: pa.ChunkedArray, target: DeclaredType | None
+        self, field: pa.Field, column: pa.ChunkedArray, declared: DeclaredType | None
     ) -> tuple[pa.Field, pa.ChunkedArray, Mask | None]:
-        if "untyped" not in arrow.notes(field) and (target is None or target.is_nested):
-            column = self._like_siblings(field.name, column, target)
+        if "untyped" not in arrow.notes(field) and (declared is None or declared.is_nested):
+            column = self._like_siblings(field.name, column, declared)
             field = field if field.type == column.type else pa.field(field.name, column.type)
         try:
-            if target is not None:
-                if _is_open_category(field, target):
+            if declared is not None:
+                if _is_open_category(field, declared):
                     column = self._inferred(field, column)
-                field, values, failed = casting.cast(field, column, target, self.parse_options)
+                field, values, failed = casting.cast(field, column, declared, self.parse_options)
                 return arrow.annotate(field, untyped=None), values, failed
             if "untyped" in arrow.notes(field):
                 values = self._inferred(field, column)
@@ -141,10 +154,10 @@ class Coercer:
         position = -1 if self.siblings is None else self.siblings.get_field_index(name)
         return self.siblings.field(position).type if self.siblings and position >= 0 else pa.null()
 
-    def _like_siblings(self, name: str, column: pa.ChunkedArray, target: DeclaredType | None) -> pa.ChunkedArray:
+    def _like_siblings(self, name: str, column: pa.ChunkedArray, declared: DeclaredType | None) -> pa.ChunkedArray:
         """One day's JSON may have only empty objects, or only whole numbers, where other days' has more."""
         usual = self._usual_type(name)
-        if (target or self.siblings is not None) and not arrow.is_text(usual) and _is_empty_objects(column):
+        if (declared or self.siblings is not None) and not arrow.is_text(usual) and _is_empty_objects(column):
             return pa.chunked_array([pa.nulls(len(column))])
         return _widened_to(usual, column)
 
@@ -168,8 +181,8 @@ def _widened_to(usual: pa.DataType, column: pa.ChunkedArray) -> pa.ChunkedArray:
     return widened[0] if widened and widening.common_type([widened[0].type, usual]) is not None else column
 
 
-def _is_open_category(field: pa.Field, target: DeclaredType) -> bool:
-    return target.dtype == "category" and target.type is None and "untyped" in arrow.notes(field)
+def _is_open_category(field: pa.Field, declared: DeclaredType) -> bool:
+    return declared.dtype == "category" and declared.type is None and "untyped" in arrow.notes(field)
 
 
 def _nulled(column: pa.ChunkedArray, words: Sequence[str] | None) -> pa.ChunkedArray:

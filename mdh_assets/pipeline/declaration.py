@@ -1,24 +1,24 @@
-"""`Pipeline`: what a user declares. stages.py carries it out."""
+"""`Pipeline`, which is what a user declares. It checks its arguments, and runner.py carries it out."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
-from functools import cached_property
+from datetime import timedelta
 from typing import Any
 
-from mdh_assets.core import functions, provenance
 from mdh_assets.core.errors import UsageError, suggest
 from mdh_assets.core.names import as_names
-from mdh_assets.core.partitions import Partition
-from mdh_assets.core.records import UNPARTITIONED, AttemptSpec, Version
-from mdh_assets.core.refs import STAGES, Stage, check_name
+from mdh_assets.core.records import (
+    Version,
+)
+from mdh_assets.core.refs import check_name
 from mdh_assets.hub import Hub
-from mdh_assets.hub.writing import partitioning
-from mdh_assets.pipeline import runner
+from mdh_assets.pipeline.partitions import Partitioning
+from mdh_assets.pipeline.runner import Runner
+from mdh_assets.pipeline.spec import PipelineSpec
 from mdh_assets.publishing.dry_run import DryRunResult
-from mdh_assets.publishing.publisher import declare
+from mdh_assets.publishing.version_spec import declare
 from mdh_assets.sources.base import Source
 from mdh_assets.steps.execution import Step
 from mdh_assets.validation import gates as gating
@@ -30,11 +30,27 @@ CARD_FIELDS = ("description", "source", "goal", "labelling", "owner", "licence")
 class Pipeline:
     """A source, some steps and a contract, which make the raw, cleaned and validated stages of a dataset.
 
-    `schema` is a Pandera model or schema. A step is a function from DataFrame to DataFrame. `key` names
-    the columns that identify a row. `gates` add to, or replace, `min_rows(1)` and `max_rejected(0)`.
-    A change to `card`, `tags` or `meta` makes a minor version, except in the fields of `meta` that are
-    `volatile`. With `only_meta`, versions have their digest and profile, and no rows are stored.
-    docs/automation.md describes the arguments from `schedule` on.
+    Args:
+        name: The dataset's name: up to 128 letters, digits and `_`, with `-` and `.` between them.
+        source: Where the rows come from: a `File`, `Sql`, `Http`, `Function`, or a `Source` of your own.
+        schema: The contract, as a `pandera.pandas` model or `DataFrameSchema`. None declares no rules.
+        steps: Functions from DataFrame to DataFrame, which are run in order on the typed rows.
+        key: The column or columns that identify a row. They must be non-null, and unique together.
+        gates: Checks of the valid rows as a whole. They add to, or replace, `min_rows(1)`, `max_rejected(0)` and a
+            `max_drift` that only warns.
+        partitions: A Dagster partitions definition. Each run then replaces one partition.
+        card: Texts under the keys `description`, `source`, `goal`, `labelling`, `owner` and `licence`.
+        tags: Words that describe the dataset, such as "pii". They show on its Dagster assets.
+        meta: Any JSON values to record with each version. A change to `card`, `tags` or `meta` makes a minor version.
+        volatile: The fields of `meta` whose changes make no version.
+        only_meta: Whether to record only each version's digest and profile, and store no rows.
+        schedule: A cron expression on which Dagster runs the pipeline.
+        timezone: The time zone of `schedule`.
+        watch: Whether a Dagster sensor runs the pipeline when there is new data. By default it does so if the source
+            reads other datasets.
+        poll_seconds: How often the sensor looks, and how long a file must stay unchanged before it is read.
+        retries: How many times a Dagster run tries again after a disk, database or server has failed.
+        max_age: The longest time that may pass without a successful run. Dagster shows it as a freshness policy.
     """
 
     def __init__(
@@ -64,105 +80,94 @@ class Pipeline:
             raise UsageError(f"The source of {name} is a {type(source).__name__}. Use File, Sql, Http or Function.")
         if not isinstance(steps, list | tuple) or not all(map(callable, steps)):
             raise UsageError(f"The steps of {name} must be a list of functions, as in steps=[tidy].")
-        self.source = source
-        if name in self.upstream:
-            raise UsageError(f"{name} has itself as an input. Pin that input to a version, or rename the pipeline.")
-        self.steps = tuple(steps)
-        self.contract = Contract(schema, as_names(key))
-        self.gates = gating.complete(
-            gates, [gating.min_rows(1), gating.max_rejected(0), gating.max_drift(blocking=False)]
-        )
-        if partitions is not None and not hasattr(partitions, "has_partition_key"):
-            raise UsageError(f"The partitions of {name} must be Dagster's, such as DailyPartitionsDefinition(...).")
-        self.partitions = partitions
-        self.layout = None if partitions is None else partitioning(partitions)
         if watch and not source.can_be_watched:
-            raise UsageError(f"{name} cannot watch a function without inputs. Give it a schedule= instead.")
+            raise UsageError(
+                f"{name} cannot watch a function without inputs, or a source without `probe`. "
+                "Give it a schedule= instead."
+            )
         if max_age is not None and not (isinstance(max_age, timedelta) and max_age >= timedelta(minutes=1)):
             raise UsageError(f"max_age of {name} must be a timedelta of at least a minute.")
-        self.watch = bool(source.inputs) if watch is None else watch
-        self.schedule, self.timezone, self.max_age = schedule, timezone, max_age
-        self.poll_seconds, self.retries = poll_seconds, retries
-        self.only_meta = only_meta
-        if not isinstance(card or {}, Mapping) or not all(isinstance(text, str) for text in (card or {}).values()):
-            raise UsageError(f"The card of {name} is a dict of texts, as in card={{'owner': 'team:ml'}}.")
-        _check_names("The card has no field", card or {}, CARD_FIELDS)
-        _check_names("volatile names a field that meta lacks:", as_names(volatile), meta or {})
-        for tag in as_names(tags):
-            if not re.fullmatch(r"[A-Za-z0-9_.-]{1,63}", tag):
-                raise UsageError(f"{tag!r} cannot be a tag of {name}. Use up to 63 letters, digits, '_', '-' and '.'.")
-        self.declared = declare(
-            card=card,
-            tags=set(as_names(tags)),
-            meta=meta,
-            volatile=set(as_names(volatile)),
-            descriptions=self.contract.descriptions,
+        _check_metadata(name, card, as_names(tags), meta, as_names(volatile))
+        contract = Contract(schema, as_names(key))
+        default_gates = [gating.min_rows(1), gating.max_rejected(0), gating.max_drift(blocking=False)]
+        self.spec = PipelineSpec(
+            name,
+            source,
+            tuple(steps),
+            contract,
+            gating.with_defaults(gates, default_gates),
+            Partitioning(name, partitions),
+            declare(
+                card=card,
+                tags=set(as_names(tags)),
+                meta=meta,
+                volatile=set(as_names(volatile)),
+                descriptions=contract.descriptions,
+            ),
+            only_meta,
+            poll_seconds,
         )
+        if name in self.spec.upstream:
+            raise UsageError(f"{name} has itself as an input. Pin that input to a version, or rename the pipeline.")
+        self.source, self.partitions = source, partitions
+        self.watch = bool(source.inputs) if watch is None else watch
+        self.schedule, self.timezone, self.max_age, self.retries = schedule, timezone, max_age, retries
 
     def __repr__(self) -> str:
         return f"Pipeline({self.name!r})"
 
+    @property
+    def code(self) -> str:
+        """The fingerprint of the source, steps, contract and gates, which each attempt records."""
+        return self.spec.code
+
     def run(
         self, hub: Hub | None = None, *, partition: str | None = None, message: str | None = None, force: bool = False
     ) -> Version:
-        """Runs all three stages without Dagster, and returns the latest version. Raises `Rejected`.
+        """Run all three stages without Dagster, and return the latest version.
 
-        `force` publishes rows even though they were rolled back.
+        Args:
+            hub: The hub to publish to. The default is `Hub()`.
+            partition: The key of the partition to run. A partitioned pipeline needs one.
+            message: Why this version was made.
+            force: Whether to publish rows that were rolled back, have drifted, or change a column's type.
+
+        Raises:
+            Rejected: A blocking check failed, and `latest` has not moved.
         """
-        if not isinstance(hub, Hub | None):
-            raise UsageError("The first argument of run is a Hub. Name a partition as run(partition=...).")
-        run = runner.Run(self, (hub or Hub()).storage, self.job(partition, message=message, force=force))
-        run.execute(STAGES)
-        return run.outcomes["validated"].version
+        runner = self._runner(hub, partition, message=message, force=force)
+        return runner.run().results["validated"].version
 
     def dry_run(self, hub: Hub | None = None, *, partition: str | None = None, force: bool = False) -> DryRunResult:
-        """The checks' results and the label that `run` would give. Nothing is stored."""
-        return runner.Run(self, (hub or Hub()).storage, self.job(partition, force=force)).rehearse(from_source=True)
+        """Return the results of the checks and the label that `run` would give, and store nothing.
 
-    def job(self, partition: str | None, **options: Any) -> AttemptSpec:
-        return AttemptSpec(
-            self.name, partition or UNPARTITIONED, by_pipeline=True, only_meta=self.only_meta, code=self.code, **options
-        )
+        Args:
+            hub: The hub to compare with. The default is `Hub()`.
+            partition: The key of the partition to check.
+            force: Whether to check as a forced run would.
+        """
+        return self._runner(hub, partition, force=force).dry_run()
 
-    @cached_property
-    def code(self) -> str:
-        """A fingerprint of the declaration. It is taken before the first run, which may change what it looks at."""
-        return provenance.fingerprint(self.source, self.steps, self.contract, self.gates)
+    def _runner(self, hub: Hub | None, partition: str | None, **options: Any) -> Runner:
+        if not isinstance(hub, Hub | None):
+            raise UsageError("The first argument of run is a Hub. Name a partition as run(partition=...).")
+        return Runner(self.spec, (hub or Hub()).storage, self.spec.attempt(partition, **options))
 
-    @property
-    def upstream(self) -> set[str]:
-        """The datasets whose latest version this pipeline reads."""
-        return {wanted.ref.name for wanted in self.source.inputs.values() if wanted.ref.at is None}
 
-    def partition(self, key: str, known: bool = False) -> Partition | None:
-        """The partition with this key, or an error if the pipeline has no such one. A `known` key is not checked."""
-        if self.partitions is None:
-            if key:
-                raise UsageError(f"{self.name} has no partitions, so it cannot run the partition {key!r}.")
-            return None
-        if not known and not (key and self.partitions.has_partition_key(key)):
-            keys = f"{self.partitions.get_first_partition_key()} to {self.partitions.get_last_partition_key()}"
-            cause = f"has no partition {key!r}" if key else "is partitioned, and needs a partition to run"
-            raise UsageError(f"{self.name} {cause}. Its keys go from {keys}.")
-        if not hasattr(self.partitions, "time_window_for_partition_key"):
-            return Partition(key)
-        window = self.partitions.time_window_for_partition_key(key)
-        return Partition(key, window.start, window.end)
-
-    def usual_partitions(self, now: datetime | None = None) -> list[str]:
-        """What runs when no partition is named: the newest complete one of time, or every one of another kind."""
-        if self.partitions is None:
-            return [UNPARTITIONED]
-        keys = list(self.partitions.get_partition_keys(current_time=now))
-        return keys[-1:] if hasattr(self.partitions, "cron_schedule") else keys
-
-    def structure(self, stage: Stage) -> dict[str, Any]:
-        """What this stage adds to the structure of the one before. A change in it makes a major version."""
-        if stage == "raw":
-            return declare(source=self.source.kind, partitions=self.layout)
-        if stage == "cleaned":
-            return declare(steps=[functions.name_of(step) for step in self.steps])
-        return declare(key=self.contract.key)
+def _check_metadata(
+    name: str,
+    card: Mapping[str, str] | None,
+    tags: Sequence[str],
+    meta: Mapping[str, Any] | None,
+    volatile: Sequence[str],
+) -> None:
+    if not isinstance(card or {}, Mapping) or not all(isinstance(text, str) for text in (card or {}).values()):
+        raise UsageError(f"The card of {name} is a dict of texts, as in card={{'owner': 'team:ml'}}.")
+    _check_names("The card has no field", card or {}, CARD_FIELDS)
+    _check_names("volatile names a field that meta lacks:", volatile, meta or {})
+    for tag in tags:
+        if not re.fullmatch(r"[A-Za-z0-9_.-]{1,63}", tag):
+            raise UsageError(f"{tag!r} cannot be a tag of {name}. Use up to 63 letters, digits, '_', '-' and '.'.")
 
 
 def _check_names(complaint: str, given: Iterable[str], known: Iterable[str]) -> None:

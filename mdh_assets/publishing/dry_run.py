@@ -1,23 +1,36 @@
-"""The verdict and the label that rows would get, with nothing stored."""
+"""A dry run takes the same path as a real one. It writes no part, and its transaction is rolled back."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from mdh_assets.core.errors import NotFound
-from mdh_assets.core.records import AttemptSpec, CheckResult, Counts
-from mdh_assets.publishing import publisher
-from mdh_assets.publishing.publisher import VersionSpec
-from mdh_assets.steps.row_tracker import RowTracker
-from mdh_assets.store.catalog import attempts, commit
-from mdh_assets.store.storage import Storage
-from mdh_assets.validation.gates import Gate
+from mdh_assets.core.errors import NotFound, Rejected
+from mdh_assets.core.records import (
+    CheckResult,
+    Counts,
+    Version,
+)
+from mdh_assets.core.refs import Stage
+from mdh_assets.publishing.publisher import Publisher, ValidatedRows
+from mdh_assets.publishing.version_spec import VersionSpec
+from mdh_assets.store.catalog import Connection
+from mdh_assets.store.catalog.commit import FIRST_LABEL
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class DryRunResult:
-    """`label` is None if the rows would be rejected."""
+    """What a run would do.
+
+    Attributes:
+        counts: How many rows came in, and what became of them.
+        checks: The result of every check.
+        label: The label that `latest` would have, or None if the rows would be rejected.
+        is_new: Whether the run would make a version.
+    """
 
     counts: Counts
     checks: tuple[CheckResult, ...]
@@ -25,22 +38,28 @@ class DryRunResult:
     is_new: bool = False
 
 
-def rehearse(
-    storage: Storage, job: AttemptSpec, tracker: RowTracker, gates: Sequence[Gate], terms: VersionSpec
-) -> DryRunResult:
-    judged, valid = publisher.judge(storage, job, tracker, gates)
-    if any(check.blocks for check in judged.checks):
-        return DryRunResult(judged.counts, (*judged.checks, publisher.NOT_REACHED))
-    content = replace(valid.profiled(valid.measured.without_rows()), has_rows=not job.only_meta)
-    try:
-        with storage.catalog.rehearsing() as db:
-            dataset_id = attempts.claim_dataset(db, job.name, job.by_pipeline)
-            attempt_id = attempts.start(db, dataset_id, partition=job.partition, judges=True)
-            change = commit.Change(dataset_id, "validated", attempt_id, terms.structure, terms.declared)
-            version = commit.commit(db, change, job.partition, content, None, job.force)
-            label, is_new = version.label, version.attempt_id == attempt_id
-    except NotFound:
-        label, is_new = commit.FIRST_LABEL, True
-    except commit.CommitConflict as misfit:
-        return DryRunResult(judged.counts, (*judged.checks, publisher.fits_history(misfit)))
-    return DryRunResult(judged.counts, (*judged.checks, publisher.fits_history()), label, is_new)
+class DryRun(Publisher):
+    def try_publishing(self, rows: ValidatedRows, version_spec: VersionSpec) -> DryRunResult:
+        counts = rows.checked.rows.counts
+        try:
+            result = self.publish(rows, replace(version_spec, as_of=None))
+        except Rejected:
+            return DryRunResult(counts, self.checks)
+        except NotFound:
+            # There is no hub yet, and a dry run must not make one.
+            return DryRunResult(counts, self.checks, FIRST_LABEL, True)
+        return DryRunResult(counts, self.checks, result.version.label, result.is_new)
+
+    def note_inputs(self, stage: Stage, inputs: Sequence[Version]) -> None:
+        """Record nothing, since the attempt itself is not recorded."""
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return False
+
+    def _transact(self, work: Callable[[Connection], T]) -> T:
+        def with_attempt(db: Connection) -> T:
+            self._start(db, git_commit=None)
+            return work(db)
+
+        return self.storage.catalog.write(with_attempt, dry_run=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import uuid
+from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,7 @@ from typing import Any
 from mdh_assets.core.errors import UsageError
 from mdh_assets.core.records import Attempt, Origin, Version
 from mdh_assets.core.refs import Ref
-from mdh_assets.store.catalog import attempts, history
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import attempts, edges, versions
 from mdh_assets.store.storage import Storage
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _SETTINGS = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT__TYPE")
 
 
-def wanted() -> bool:
+def is_set_up() -> bool:
     if not any(map(os.environ.get, _SETTINGS)):
         return False
     if find_spec("openlineage") is None:
@@ -49,14 +49,14 @@ def _events(storage: Storage, attempt_id: int) -> list[Any]:
 
     namespace = os.environ.get("OPENLINEAGE_NAMESPACE", "mdh")
     with storage.catalog.reading() as db:
-        attempt = attempts.find(db, t.attempts.c.id == attempt_id)[0]
+        attempt = attempts.by_id(db, attempt_id)
 
         def dataset(kind: Any, version: Version) -> Any:
             fields = [
                 facets.schema_dataset.SchemaDatasetFacetFields(
                     name=column.name, type=column.type, description=column.description
                 )
-                for column in history.columns(db, version)
+                for column in versions.columns(db, version)
             ]
             described = {
                 "schema": facets.schema_dataset.SchemaDatasetFacet(fields),
@@ -64,20 +64,21 @@ def _events(storage: Storage, attempt_id: int) -> list[Any]:
             }
             return kind(namespace, Ref(version.name, version.stage).path, facets=described)
 
-        stages: dict[str, tuple[list[Any], list[Any]]] = {}
-        for side, (link, kind) in enumerate(((t.inputs, ol.InputDataset), (t.outputs, ol.OutputDataset))):
-            for row in db.execute(link.select().filter_by(attempt_id=attempt_id)).all():
-                stages.setdefault(row.stage, ([], []))[side].append(dataset(kind, history.by_id(db, row.version_id)))
+        stages: defaultdict[str, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+        for (_, stage), ids in edges.inputs(db, [attempt_id]).items():
+            stages[stage][0].extend(dataset(ol.InputDataset, versions.by_id(db, id_)) for id_ in ids)
+        for (_, stage), id_ in edges.outputs(db, [attempt_id]).items():
+            stages[stage][1].append(dataset(ol.OutputDataset, versions.by_id(db, id_)))
     if attempt.error:
         stages.setdefault("validated", ([], []))
 
     events = []
-    for stage, (inputs, outputs) in sorted(stages.items(), key=lambda item: item[0] != "raw"):
+    for name, (inputs, outputs) in sorted(stages.items(), key=lambda item: item[0] != "raw"):
         if outputs and not inputs:
             inputs = [ol.InputDataset(*_source(origin)) for origin in attempt.origins]
         common: dict[str, Any] = {
-            "run": ol.Run(_run_id(storage, attempt, stage)),
-            "job": ol.Job(namespace, f"{attempt.name}.{stage}"),
+            "run": ol.Run(_run_id(storage, attempt, name)),
+            "job": ol.Job(namespace, f"{attempt.name}.{name}"),
         }
         ended = "COMPLETE" if outputs else "ABORT" if attempt.status == "killed" else "FAIL"
         for state, time in (("START", attempt.started_at), (ended, attempt.ended_at or attempt.started_at)):

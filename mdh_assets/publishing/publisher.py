@@ -1,64 +1,71 @@
-"""The one door: every attempt, from Dagster, a pipeline or `Hub.write`, is recorded and published here."""
+"""The one commit path. Every version is made by `Publisher._commit`, whoever asks for it.
+
+Dagster, `Pipeline.run`, `Hub.write` and a rollback each `begin` an attempt, and a dry run uses a subclass:
+
+    with publisher.begin(storage, spec) as attempt:
+        validated = attempt.validate(rows, contract, gates)
+        attempt.publish(validated, version_spec)
+"""
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from datetime import UTC, date, datetime
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
 
-import numpy as np
 import pyarrow as pa
-import sqlalchemy as sa
 
 from mdh_assets.core import functions, provenance
-from mdh_assets.core.errors import MdhError, Rejected, UsageError
-from mdh_assets.core.records import AttemptSpec, CheckResult, Counts, Origin, Status, Version
+from mdh_assets.core.errors import MdhError, Rejected
+from mdh_assets.core.records import (
+    AttemptSpec,
+    CheckResult,
+    Counts,
+    Origin,
+    Status,
+    Version,
+)
 from mdh_assets.core.refs import Stage
-from mdh_assets.publishing import baseline, openlineage
-from mdh_assets.publishing import erasures as erased
-from mdh_assets.publishing.baseline import AnalyzedTable
+from mdh_assets.publishing import openlineage
+from mdh_assets.publishing.analysis import AnalyzedTable
+from mdh_assets.publishing.baseline import PublishedHistory
+from mdh_assets.publishing.version_spec import VersionSpec
 from mdh_assets.steps.row_tracker import RowTracker
-from mdh_assets.store.catalog import attempts, commit, liveness, manifests
-from mdh_assets.store.catalog import tables as t
-from mdh_assets.store.catalog.commit import Change, CommitConflict
-from mdh_assets.store.catalog.connection import insert_missing
+from mdh_assets.store.catalog import Connection, attempts, commit, datasets, edges, erasures, liveness, manifests
+from mdh_assets.store.catalog.commit import CommitConflict, CommitSpec, ReplacePartition, Restore
 from mdh_assets.store.catalog.manifests import Manifest
-from mdh_assets.store.parts import files as parts
+from mdh_assets.store.parts.chunked import chunk
 from mdh_assets.store.storage import Storage
 from mdh_assets.validation import validator
+from mdh_assets.validation.contract import Contract
 from mdh_assets.validation.gates import Gate
 
 log = logging.getLogger(__name__)
-
+T = TypeVar("T")
+_FITS_HISTORY = CheckResult("fits_history", True, "not rolled back, and of the dataset's types")
 # Dagster shows a check without a result as failed, which would point people at the wrong cause.
-NOT_REACHED = CheckResult("fits_history", True, "not needed, as other checks refused the rows")
+_NOT_REACHED = replace(_FITS_HISTORY, summary="not needed, as other checks refused the rows")
 
 
 @dataclass(frozen=True)
-class VersionSpec:
-    """What a stage's version rests on. `as_of` is the attempt that read the source, if there is a source."""
+class ValidatedRows:
+    """The rows that met the contract, and the results of the checks that decide whether they may be published."""
 
-    structure: Mapping[str, Any]
-    declared: Mapping[str, Any] = field(default_factory=dict)
-    inputs: Sequence[Version] = ()
-    as_of: int | None = None
+    valid: AnalyzedTable
+    checked: validator.ContractResult
+    checks: tuple[CheckResult, ...]
 
 
 @dataclass(frozen=True)
 class StageResult:
-    """One stage's result. `digest` and `rows` are the partition's, where there is one."""
+    """What an attempt left at one stage. `content` is just the partition that it wrote, where there are partitions."""
 
     attempt_id: int
     version: Version
-    digest: str
-    rows: int
-    profile: Any
-    terms: VersionSpec
+    content: Manifest
+    spec: VersionSpec
     counts: Counts | None
     labels: Mapping[str, frozenset[str]]
 
@@ -67,189 +74,182 @@ class StageResult:
         return self.version.attempt_id == self.attempt_id
 
 
-class OpenAttempt:
-    def __init__(self, storage: Storage, job: AttemptSpec, dataset_id: int, attempt_id: int) -> None:
-        self.storage, self.job, self.dataset_id, self.id = storage, job, dataset_id, attempt_id
-        self.outcomes: dict[Stage, StageResult] = {}
-        self.counts: Counts | None = None
+class Publisher:
+    """Stores and publishes for one attempt. Its caller fills in `origins`, `token`, `counts` and `source_checks`."""
+
+    id: int
+    dataset_id: int
+
+    def __init__(self, storage: Storage, spec: AttemptSpec) -> None:
+        self.storage, self.spec = storage, spec
+        self.results: dict[Stage, StageResult] = {}
         self.origins: Sequence[Origin] = ()
-        self.token = job.token
-        self._source_checks: tuple[CheckResult, ...] = ()
-        self._verdict: tuple[CheckResult, ...] = ()
-        self._cleaned: Manifest | None = None
-        self._labels: Mapping[str, frozenset[str]] = {}
+        self.token = spec.token
+        self.counts: Counts | None = None
+        self.source_checks: tuple[CheckResult, ...] = ()
+        self._validation_checks: tuple[CheckResult, ...] = ()
+        self._last_written: tuple[AnalyzedTable, Manifest] | None = None
 
     @property
     def checks(self) -> tuple[CheckResult, ...]:
-        return (*self._source_checks, *self._verdict)
-
-    def store(self, stage: Stage, rows: AnalyzedTable, terms: VersionSpec) -> StageResult:
-        """Stores the raw or cleaned stage, which readers never get as `latest`."""
-        assert stage != "validated"
-        if stage == "raw":
-            self._source_checks = (baseline.judge_source_schema(self.storage, self.job, rows.table),)
-        content = self._write(rows)
-        if stage == "cleaned":
-            self._cleaned = content
-        return self._commit(stage, content, terms)
-
-    def publish(
-        self,
-        tracker: RowTracker,
-        gates: Sequence[Gate],
-        terms: Callable[[], VersionSpec],
-        cleaned: AnalyzedTable | None = None,
-    ) -> StageResult:
-        """Checks first and commits second. `terms` may wait for the stages before this one to be stored."""
-        judged, valid = judge(self.storage, self.job, tracker, gates, cleaned)
-        settled = terms()
-        self._labels = tracker.coercer.contract.labels(valid.table.column_names)
-        self._verdict, self.counts = (*judged.checks, NOT_REACHED), judged.counts
-        if judged.rejects is not None:
-            self.attach("rejects", judged.rejects)
-        refuse_unless_passed(self.job, self.checks)
-        content = self._cleaned if self._cleaned and valid is cleaned else self._write(valid)
-        try:
-            self._verdict = (*judged.checks, fits_history())
-            return self._commit("validated", content, settled)
-        except CommitConflict as misfit:
-            self._verdict = (*judged.checks, fits_history(misfit))
-            raise refusal(self.job, self.checks) from None
+        return (*self.source_checks, *self._validation_checks)
 
     def note_inputs(self, stage: Stage, inputs: Sequence[Version]) -> None:
-        """Records what was read before it is used, so that a failure has its inputs too."""
+        """Record what was read before it is used, so that a failed attempt has its inputs too."""
         if inputs:
-            with self.storage.catalog.writing() as db:
-                attempts.save_inputs(db, self.id, [(stage, source) for source in inputs])
+            self._transact(lambda db: edges.save_inputs(db, self.id, stage, inputs))
 
-    def attach(self, kind: str, table: pa.Table) -> None:
-        if self.job.only_meta:
+    def store(self, stage: Literal["raw", "cleaned"], rows: AnalyzedTable, version_spec: VersionSpec) -> StageResult:
+        """Store the raw or the cleaned stage. They need no checks, as readers never get them as `latest`."""
+        return self._commit_rows(stage, rows, version_spec, {})
+
+    def validate(
+        self, rows: RowTracker, contract: Contract, gates: Sequence[Gate], cleaned: AnalyzedTable | None = None
+    ) -> ValidatedRows:
+        """Check rows against the contract and the gates. If none is rejected, the work done on `cleaned` is reused."""
+        log.info("%s: checking %s rows", self.spec, f"{rows.table.num_rows:,}")
+        checked = validator.apply_contract(rows, contract)
+        valid = cleaned if cleaned and cleaned.table is checked.rows.table else AnalyzedTable(checked.rows.table)
+        history = PublishedHistory(self.storage, self.spec, valid, contract)
+        return ValidatedRows(valid, checked, validator.apply_gates(checked, gates, history, self.spec.force))
+
+    def publish(self, rows: ValidatedRows, version_spec: VersionSpec) -> StageResult:
+        """Make the valid rows `latest`, or raise `Rejected` if a blocking check has failed."""
+        self._validation_checks, self.counts = (*rows.checks, _NOT_REACHED), rows.checked.rows.counts
+        if rows.checked.rejects is not None:
+            self.attach("rejects", rows.checked.rejects)
+        refuse_unless_passed(self.spec, self.checks)
+        self._write(rows.valid)
+        try:
+            self._validation_checks = (*rows.checks, _FITS_HISTORY)
+            return self._commit_rows("validated", rows.valid, version_spec, rows.checked.labels)
+        except CommitConflict as conflict:
+            self._validation_checks = (*rows.checks, replace(_FITS_HISTORY, passed=False, summary=str(conflict)))
+            raise _refusal(self.spec, self.checks) from None
+
+    def restore(self, target: Version) -> Version:
+        """Make an earlier version's rows `latest` again. They passed their checks when they were first published."""
+        return self._commit(target.stage, Restore(target), VersionSpec(target.structure, target.declared, [target]))
+
+    def attach(self, kind: attempts.AttachmentKind, table: pa.Table) -> None:
+        """Keep a table with the attempt, rather than in a version."""
+        if not self._keeps_rows:
             return
-        content = self.storage.parts.write(self.dataset_id, self.job.name, parts.chunk(table, in_one_part=True))
+        content = self.storage.parts.write(self.dataset_id, self.spec.name, chunk(table, in_one_part=True))
 
-        def save(db: sa.Connection) -> None:
-            erased.refuse_if_overtaken(db, self.dataset_id, self.id)
-            slice_id, _ = manifests.save(db, self.dataset_id, content)
-            insert_missing(db, t.attachments, attempt_id=self.id, kind=kind, slice_id=slice_id)
+        def save(db: Connection) -> None:
+            erasures.refuse_if_overtaken(db, self.dataset_id, self.id)
+            attempts.attach(db, self.id, kind, manifests.save(db, self.dataset_id, content)[0])
 
-        self.storage.catalog.write(save)
+        self._transact(save)
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return not self.spec.only_meta
 
     def _write(self, rows: AnalyzedTable) -> Manifest:
-        if self.job.only_meta:
-            return rows.profiled(rows.measured.without_rows())
-        log.info("%s: storing %s rows", self.job, f"{rows.table.num_rows:,}")
-        return rows.profiled(self.storage.parts.write(self.dataset_id, self.job.name, rows.measured))
+        """Write and sync the parts, unless these same rows were the last to be written."""
+        if self._last_written is None or self._last_written[0] is not rows:
+            if self._keeps_rows:
+                log.info("%s: storing %s rows", self.spec, f"{rows.table.num_rows:,}")
+                content = self.storage.parts.write(self.dataset_id, self.spec.name, rows.chunked)
+            else:
+                content = replace(rows.chunked.without_rows(), has_rows=not self.spec.only_meta)
+            self._last_written = rows, rows.with_profile(content)
+        return self._last_written[1]
 
-    def _commit(self, stage: Stage, content: Manifest, terms: VersionSpec) -> StageResult:
-        change = Change(self.dataset_id, stage, self.id, terms.structure, terms.declared, self.job.message)
+    def _commit_rows(
+        self, stage: Stage, rows: AnalyzedTable, version_spec: VersionSpec, labels: Mapping[str, frozenset[str]]
+    ) -> StageResult:
+        content = self._write(rows)
+        change = ReplacePartition(self.spec.partition, content, version_spec.as_of, self.spec.force)
+        version = self._commit(stage, change, version_spec)
+        self.results[stage] = StageResult(self.id, version, content, version_spec, self.counts, labels)
+        return self.results[stage]
 
-        def save(db: sa.Connection) -> Version:
-            erased.refuse_if_overtaken(db, self.dataset_id, self.id)
-            version = commit.commit(db, change, self.job.partition, content, terms.as_of, self.job.force)
-            attempts.save_inputs(db, self.id, [(stage, source) for source in terms.inputs])
-            ending: Status = "published" if version.attempt_id == self.id else "unchanged"
-            self.record(db, ending if stage == "validated" else "running")
+    def _commit(self, stage: Stage, change: commit.Change, version_spec: VersionSpec) -> Version:
+        """Number the version and record the attempt's progress, in one transaction."""
+
+        def transaction(db: Connection) -> Version:
+            erasures.refuse_if_overtaken(db, self.dataset_id, self.id)
+            spec = CommitSpec(
+                self.dataset_id,
+                stage,
+                self.id,
+                version_spec.structure,
+                version_spec.declared,
+                version_spec.inputs,
+                provenance.author(),
+                self.spec.message,
+            )
+            version = commit.commit(db, spec, change)
+            if stage == "validated":
+                self._end(db, "published" if version.attempt_id == self.id else "unchanged")
+            else:
+                attempts.save_progress(db, self.id, self.token, self.counts, self.origins)
             return version
 
-        version = self.storage.catalog.write(save)
-        self.outcomes[stage] = StageResult(
-            self.id, version, content.digest, content.rows, content.profile, terms, self.counts, self._labels
-        )
-        return self.outcomes[stage]
+        return self._transact(transaction)
 
-    def record(self, db: sa.Connection, status: Status, error: BaseException | None = None) -> None:
-        facts: dict[str, Any] = {"status": status, "token": self.token}
-        if self.counts:
-            facts["counts"] = asdict(self.counts)
-        if self.origins:
-            facts["origins"] = [asdict(origin) for origin in self.origins]
-        if isinstance(error, MdhError):
-            facts |= {"error": error.public, "private": error.private, "transient": error.retry_can_help}
-        elif error:
-            facts |= {"error": f"{self.job} {functions.describe_failure(error)}.", "private": str(error)}
-        if status != "running":
-            facts["ended_at"] = datetime.now(UTC)
-            attempts.save_checks(db, self.id, self.checks)
-        attempts.update(db, self.id, **facts)
+    def _transact(self, work: Callable[[Connection], T]) -> T:
+        return self.storage.catalog.write(work)
+
+    def _start(self, db: Connection, git_commit: str | None) -> None:
+        self.dataset_id = datasets.claim(db, self.spec)
+        self.id = attempts.start(db, self.dataset_id, self.spec, git_commit)
+
+    def _end(self, db: Connection, status: Status, error: MdhError | None = None) -> None:
+        attempts.save_progress(db, self.id, self.token, self.counts, self.origins)
+        attempts.end(db, self.id, status, self.checks, error)
+
+    def _end_unless_committed(self, status: Status, error: MdhError | None = None) -> None:
+        with self.storage.catalog.writing() as db:
+            # A commit whose reply was lost has happened all the same.
+            if not attempts.has_ended(db, self.id):
+                self._end(db, status, error)
 
 
 @contextmanager
-def attempt(storage: Storage, job: AttemptSpec) -> Iterator[OpenAttempt]:
-    """Records an attempt from its start, and what came of it however it ends."""
-    code = {"code": job.code, "git_commit": provenance.git_commit(), "run_id": job.run_id, "token": job.token}
-    emits = openlineage.wanted()
+def begin(storage: Storage, spec: AttemptSpec) -> Iterator[Publisher]:
+    """Record an attempt from its start, and record what came of it however it ends."""
+    git_commit, emits_lineage, attempt = provenance.git_commit(), openlineage.is_set_up(), Publisher(storage, spec)
     with storage.catalog.writing() as db:
-        dataset_id = attempts.claim_dataset(db, job.name, job.by_pipeline)
-        attempt_id = attempts.start(db, dataset_id, partition=job.partition, judges=job.judges, **code)
-    opened = OpenAttempt(storage, job, dataset_id, attempt_id)
+        attempt._start(db, git_commit)
     try:
-        with liveness.beating(storage.catalog, t.attempts, attempt_id):
-            yield opened
+        with liveness.heartbeat(storage.catalog, "attempts", attempt.id):
+            yield attempt
     except BaseException as error:
         status: Status = (
             "rejected" if isinstance(error, Rejected) else "failed" if isinstance(error, Exception) else "killed"
         )
+        known = (
+            error
+            if isinstance(error, MdhError)
+            else MdhError(f"{spec} {functions.describe_failure(error)}.", str(error))
+        )
         # If the catalog is what failed, the first error is the one to report.
-        with suppress(MdhError), storage.catalog.writing() as db:
-            # A commit whose reply was lost has happened all the same.
-            if db.scalar(sa.select(t.attempts.c.status).filter_by(id=attempt_id)) == "running":
-                opened.record(db, status, error)
+        with suppress(MdhError):
+            attempt._end_unless_committed(status, known)
         raise
     else:
-        if not job.judges:
-            with storage.catalog.writing() as db:
-                opened.record(db, "stored")
+        if not spec.validates:
+            attempt._end_unless_committed("stored")
     finally:
-        if emits:
-            openlineage.emit(storage, attempt_id)
+        if emits_lineage:
+            openlineage.emit(storage, attempt.id)
 
 
-def judge(
-    storage: Storage, job: AttemptSpec, tracker: RowTracker, gates: Sequence[Gate], cleaned: AnalyzedTable | None = None
-) -> tuple[validator.Verdict, AnalyzedTable]:
-    """The verdict, and the valid rows. Those are `cleaned` itself if none was rejected."""
-    log.info("%s: checking %s rows", job, f"{tracker.table.num_rows:,}")
-    sifted = validator.sift(tracker)
-    valid = cleaned if cleaned and cleaned.table is sifted.tracker.table else AnalyzedTable(sifted.tracker.table)
-    drift = partial(baseline.judge_drift, storage, job, valid, tracker.coercer.contract)
-    return validator.judge(sifted, gates, drift, job.force), valid
-
-
-def fits_history(misfit: CommitConflict | None = None) -> CheckResult:
-    return CheckResult("fits_history", misfit is None, str(misfit or "not rolled back, and of the dataset's types"))
-
-
-def refuse_unless_passed(job: AttemptSpec, checks: Sequence[CheckResult]) -> None:
+def refuse_unless_passed(spec: AttemptSpec, checks: Sequence[CheckResult]) -> None:
     if any(check.blocks for check in checks):
-        raise refusal(job, checks)
+        raise _refusal(spec, checks)
 
 
-def refusal(job: AttemptSpec, checks: Sequence[CheckResult]) -> Rejected:
+def _refusal(spec: AttemptSpec, checks: Sequence[CheckResult]) -> Rejected:
     failed = [check for check in checks if check.blocks]
     lines = [
-        f"{job} was rejected, and `latest` has not moved.",
+        f"{spec} was rejected, and `latest` has not moved.",
         *(f"  {check.name}: {check.summary}" for check in failed),
     ]
-    if not job.only_meta and any(check.figures.get("rejected") for check in checks):
-        lines.append(f"`mdh rejects {job.name}` shows the rejected rows, with their rules.")
+    if not spec.only_meta and any(check.figures.get("rejected") for check in checks):
+        lines.append(f"`mdh rejects {spec.name}` shows the rejected rows, with their rules.")
     return Rejected("\n".join(lines), "\n".join(check.private for check in failed if check.private), checks)
-
-
-def declare(**declared: Any) -> dict[str, Any]:
-    """Declared metadata as the catalog holds it: JSON, with nothing empty."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, date):
-            return value.isoformat()
-        if isinstance(value, set | frozenset):
-            return sorted(value)
-        if isinstance(value, np.generic):
-            return value.item()
-        raise TypeError(f"{type(value).__name__} is not supported")
-
-    if not isinstance(declared.get("meta") or {}, Mapping):
-        raise UsageError('meta is a dict, as in meta={"batch": 7}.')
-    try:
-        return dict(json.loads(json.dumps({k: v for k, v in declared.items() if v}, default=plain, allow_nan=False)))
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"meta holds text, finite numbers, booleans, times, lists and dicts: {error}.") from None

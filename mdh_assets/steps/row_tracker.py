@@ -39,14 +39,20 @@ class RowTracker:
     def open(cls, coercer: Coercer, raw: pa.Table, origins: Sequence[Origin] = ()) -> RowTracker:
         return cls(coercer, raw, origins, raw, np.arange(raw.num_rows), Counts(raw.num_rows))
 
-    def cleaned(self, steps: Sequence[execution.Step] = ()) -> RowTracker:
-        """Types the rows, runs the steps, and types the columns that those made."""
-        tracker = self._typed(self.coercer.before_steps)
-        if steps:
-            tracker = tracker._stepped(steps)
-        return tracker._typed(self.coercer.after_steps)
+    def typed(self) -> RowTracker:
+        """Give the raw columns their types. A row with a cell that cannot be typed is rejected."""
+        return self._coerced(self.coercer.before_steps)
 
-    def _typed(self, typing: Callable[[pa.Table], tuple[pa.Table, dict[str, Mask]]]) -> RowTracker:
+    def transformed(self, steps: Sequence[execution.Step]) -> RowTracker:
+        """Run the steps on typed rows, and then type the columns that the steps made."""
+        stepped = self._stepped(steps) if steps else self
+        return stepped._coerced(self.coercer.after_steps)
+
+    def cleaned(self) -> RowTracker:
+        """Type rows that pass through no steps."""
+        return self.typed().transformed(())
+
+    def _coerced(self, typing: Callable[[pa.Table], tuple[pa.Table, dict[str, Mask]]]) -> RowTracker:
         try:
             table, failures = typing(self.table)
         except AmbiguousCell as cell:
@@ -157,7 +163,7 @@ def _taken(table: pa.Table, positions: Mask) -> pa.Table:
 
 def _without(table: pa.Table, failed: Mask, coercer: Coercer) -> pa.Table:
     """Return the table as it would have been if the failed rows had never arrived."""
-    declared = {name: type_ for name in table.column_names if (type_ := coercer.contract.target(name))}
+    declared = {name: type_ for name in table.column_names if (type_ := coercer.contract.declared_type(name))}
     kept = categories.drop_rows(
         table, failed, fixed=[name for name in declared if declared[name].categories is not None]
     )

@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import sqlalchemy as sa
-
 from mdh_assets.store.catalog.connection import Catalog
 
 if TYPE_CHECKING:
@@ -22,8 +20,7 @@ class Storage:
         # A hub that is named in code must not be mixed with half of another that the environment names.
         settings = os.environ if home is None else {}
         self.home = Path(home or settings.get("MDH_HOME") or _nearest()).expanduser().absolute()
-        default_catalog = sa.URL.create("sqlite", database=str(self.home / "catalog.db"))
-        self.catalog = Catalog(catalog_url or settings.get("MDH_CATALOG_URL") or default_catalog)
+        self.catalog = Catalog(catalog_url or settings.get("MDH_CATALOG_URL") or self.home / "catalog.db")
         self._store_url = store_url or settings.get("MDH_STORE_URL") or str(self.home / "parts")
 
     @cached_property

@@ -90,7 +90,7 @@ class Contract:
         """The allowed values of these columns as text. They are no secret, so logs may name them."""
         return {name: frozenset(map(str, values)) for name in names if (values := self.allowed(name))}
 
-    def target(self, name: str) -> DeclaredType | None:
+    def declared_type(self, name: str) -> DeclaredType | None:
         """None for a column whose type the contract leaves open."""
         column = min(self.declared_for(name), key=lambda column: column.dtype is None, default=None)
         dtype = self.schema.dtype or (column and column.dtype)
@@ -124,7 +124,7 @@ class Contract:
         index = arrow.index_names(table.schema)
         typed = True
         for name in table.column_names:
-            if (target := self.target(name)) and not target.admits(table[name].type):
+            if (target := self.declared_type(name)) and not target.admits(table[name].type):
                 found = arrow.type_name(table[name].type)
                 violations.broken.append(f"column {name!r} is {found}, and the contract declares {target.name}")
                 typed = False

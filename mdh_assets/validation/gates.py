@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,12 @@ class DriftRule:
     ignore: tuple[str, ...]
 
 
+class History(Protocol):
+    """What a gate may ask about the rows that are already published."""
+
+    def drift(self, rule: DriftRule) -> CheckResult: ...
+
+
 @dataclass(frozen=True)
 class GateInput:
     """The rows that met the contract, and the account of those that did not.
@@ -37,7 +43,7 @@ class GateInput:
 
     table: pa.Table
     counts: Counts
-    drift: Callable[[DriftRule], CheckResult]
+    history: History
     forced: bool
     labels: Mapping[str, Collection[str]]
 
@@ -51,11 +57,12 @@ class Gate:
     test: Callable[[GateInput], tuple[bool, str, dict[str, Any], *tuple[str, ...]]]
     blocking: bool = True
     yields_to_force: bool = False
+    limits_rejects: bool = False
 
-    def judge(self, candidate: GateInput) -> CheckResult:
-        blocking = self.blocking and not (self.yields_to_force and candidate.forced)
+    def evaluate(self, valid: GateInput) -> CheckResult:
+        blocking = self.blocking and not (self.yields_to_force and valid.forced)
         try:
-            passed, summary, figures, *private = self.test(candidate)
+            passed, summary, figures, *private = self.test(valid)
         except Unavailable:
             raise
         except MdhError as error:
@@ -72,12 +79,12 @@ def min_rows(n: int) -> Gate:
     if isinstance(n, bool) or not isinstance(n, int) or n < 0:
         raise UsageError(f"min_rows takes a whole number of rows, not {n!r}.")
 
-    def test(candidate: GateInput) -> tuple[bool, str, dict[str, Any]]:
-        rows = candidate.table.num_rows
+    def test(valid: GateInput) -> tuple[bool, str, dict[str, Any]]:
+        rows = valid.table.num_rows
         summary = f"{rows:,} valid rows, at least {n:,} needed"
-        if not candidate.counts.rows_in:
+        if not valid.counts.rows_in:
             summary += "; the source gave none"
-        for step in candidate.counts.steps:
+        for step in valid.counts.steps:
             if step.rows_in and not step.rows_out:
                 summary += f"; the step {step.name!r} dropped all {step.rows_in:,} rows"
         return rows >= n, summary, {"rows": rows}
@@ -89,19 +96,21 @@ def max_rejected(share: float) -> Gate:
     """At most this share of the rows that were checked is rejected."""
     _check_share("max_rejected", share)
 
-    def test(candidate: GateInput) -> tuple[bool, str, dict[str, Any]]:
-        counts = candidate.counts
+    def test(valid: GateInput) -> tuple[bool, str, dict[str, Any]]:
+        counts = valid.counts
         return _within(counts.rejected, counts.rejected + counts.valid, share, "rejected")
 
-    return Gate("max_rejected", f"At most {_percent(share)} of the checked rows are rejected.", test)
+    return Gate(
+        "max_rejected", f"At most {_percent(share)} of the checked rows are rejected.", test, limits_rejects=True
+    )
 
 
 def max_dropped(share: float) -> Gate:
     """Steps drop at most this share of the rows that came in or that they added."""
     _check_share("max_dropped", share)
 
-    def test(candidate: GateInput) -> tuple[bool, str, dict[str, Any]]:
-        counts = candidate.counts
+    def test(valid: GateInput) -> tuple[bool, str, dict[str, Any]]:
+        counts = valid.counts
         passed, summary, figures = _within(counts.dropped, counts.rows_in + counts.added, share, "dropped")
         by_step = ", ".join(f"{step.name} {step.dropped:,}" for step in counts.steps if step.dropped)
         return passed, f"{summary} ({by_step})" if by_step else summary, figures
@@ -113,10 +122,10 @@ def min_class_share(column: str, share: float) -> Gate:
     """Every value of `column`, and every declared category, has at least this share of its non-null rows."""
     _check_share("min_class_share", share)
 
-    def test(candidate: GateInput) -> tuple[bool, str, dict[str, Any], *tuple[str, ...]]:
-        if column not in candidate.table.column_names:
+    def test(valid: GateInput) -> tuple[bool, str, dict[str, Any], *tuple[str, ...]]:
+        if column not in valid.table.column_names:
             return False, f"there is no column {column!r}", {}
-        classes = frames.to_frame(candidate.table.select([column]).replace_schema_metadata())[column]
+        classes = frames.to_frame(valid.table.select([column]).replace_schema_metadata())[column]
         shares = classes.value_counts() / max(classes.count(), 1)
         if not classes.count():
             return False, f"{column} has no values", {}
@@ -128,7 +137,7 @@ def min_class_share(column: str, share: float) -> Gate:
         figures, rarest = {"classes": len(shares), "smallest_share": float(shares.min())}, shares.idxmin()
         if not rare:
             return True, summary, figures
-        if isinstance(rarest, bool | np.bool_) or str(rarest) in candidate.labels.get(column, ()):
+        if isinstance(rarest, bool | np.bool_) or str(rarest) in valid.labels.get(column, ()):
             return False, f"{summary} ({str(rarest)[:40]!r})", figures
         return False, summary, figures, f"The rarest class of {column} is {str(rarest)[:40]!r}."
 
@@ -152,8 +161,8 @@ def max_drift(
         raise UsageError('Give against= as text, as in "1.10" or "prod".')
     rule = DriftRule(threshold, against and against.rpartition("@")[2], as_names(ignore))
 
-    def test(candidate: GateInput) -> tuple[bool, str, dict[str, Any]]:
-        result = candidate.drift(rule)
+    def test(valid: GateInput) -> tuple[bool, str, dict[str, Any]]:
+        result = valid.history.drift(rule)
         return result.passed, result.summary, dict(result.figures)
 
     description = f"No column has drifted from {f'version {rule.against}' if against else 'the latest version'}."
@@ -179,8 +188,8 @@ def _from_function(function: GateFunction) -> Gate:
     if not callable(function) or getattr(function, "__module__", None) == __name__:
         raise UsageError(f"{function!r} is not a gate. Give one such as min_rows(100), or a function of the frame.")
 
-    def test(candidate: GateInput) -> tuple[bool, str, dict[str, Any]]:
-        answer: Any = function(frames.to_frame(candidate.table))
+    def test(valid: GateInput) -> tuple[bool, str, dict[str, Any]]:
+        answer: Any = function(frames.to_frame(valid.table))
         passed, summary = answer if isinstance(answer, tuple) else (answer, None)
         if not isinstance(passed, bool | np.bool_):
             return False, f"the gate returned {type(passed).__name__}, not True, False or (bool, message)", {}
@@ -189,7 +198,7 @@ def _from_function(function: GateFunction) -> Gate:
     return Gate(functions.identifier(functions.name_of(function)), functions.summary_of(function), test)
 
 
-def complete(given: Sequence[Gate | GateFunction], defaults: Iterable[Gate]) -> tuple[Gate, ...]:
+def with_defaults(given: Sequence[Gate | GateFunction], defaults: Iterable[Gate]) -> tuple[Gate, ...]:
     """The defaults that no given gate replaces, then the given gates, each with a name of its own."""
     if not isinstance(given, list | tuple):
         raise UsageError("gates must be a list, as in gates=[min_rows(100)].")

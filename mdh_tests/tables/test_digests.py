@@ -8,8 +8,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from mdh_assets.store.parts import chunking
-from mdh_assets.store.parts import files as parts
+from mdh_assets.store.parts import chunked, chunking
 from mdh_tests.support import parts_on_disk
 
 TYPES = {
@@ -23,7 +22,7 @@ TYPES = {
 
 
 def digest(table):
-    return parts.chunk(table).digest
+    return chunked.chunk(table).digest
 
 
 @st.composite

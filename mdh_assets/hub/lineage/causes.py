@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import sqlalchemy as sa
-
-from mdh_assets.core.records import Attempt, Version, stable_metadata
+from mdh_assets.core.records import Version, stable_metadata
 from mdh_assets.core.refs import STAGES, Ref
-from mdh_assets.store.catalog import attempts, history
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import Connection, attempts, versions
 from mdh_assets.store.storage import Storage
 
 
 def between(storage: Storage, a: Version, b: Version) -> tuple[str, ...]:
     with storage.catalog.reading() as db:
         old, new = _makers(db, a), _makers(db, b)
-        codes = [_attempt(db, max(makers.values())).code for makers in (old, new)]
+        codes = [attempts.by_id(db, max(makers.values())).code for makers in (old, new)]
         # Of the partitions that both have, only those made since can have been read from something else.
         since = min(max(old.values()), max(new.values()))
         read_anew = old.keys() != new.keys() or any(
@@ -30,26 +27,22 @@ def between(storage: Storage, a: Version, b: Version) -> tuple[str, ...]:
     return tuple(cause for cause, differs in found.items() if differs)
 
 
-def _makers(db: sa.Connection, version: Version) -> dict[str, int]:
+def _makers(db: Connection, version: Version) -> dict[str, int]:
     """The attempt behind each partition. A rollback reads no source, so the attempts that it restored stand."""
-    makers = {key: member.attempt_id for key, member in history.members(db, version).items()}
-    if not version.cause.startswith("rollback"):
-        makers[_attempt(db, version.attempt_id).partition or ""] = version.attempt_id
+    makers = {key: member.attempt_id for key, member in versions.members(db, version).items()}
+    if not version.is_rollback:
+        makers[attempts.by_id(db, version.attempt_id).partition or ""] = version.attempt_id
     return makers
 
 
-def _attempt(db: sa.Connection, attempt_id: int) -> Attempt:
-    return attempts.find(db, t.attempts.c.id == attempt_id)[0]
-
-
-def _sources(db: sa.Connection, attempt_id: int) -> set[object]:
+def _sources(db: Connection, attempt_id: int) -> set[object]:
     """What an attempt read from outside its dataset, itself or through a stage that an earlier attempt stored."""
-    attempt = _attempt(db, attempt_id)
+    attempt = attempts.by_id(db, attempt_id)
     own = [ref for ref in map(Ref.parse, attempt.inputs) if ref.name == attempt.name]
     found: set[object] = {(origin.kind, origin.place, origin.sha256, origin.rows) for origin in attempt.origins}
     found |= {ref for ref in attempt.inputs if Ref.parse(ref) not in own}
     if own and not found:
-        earliest = history.resolve(db, min(own, key=lambda ref: STAGES.index(ref.stage)))
+        earliest = versions.resolve(db, min(own, key=lambda ref: STAGES.index(ref.stage)))
         maker = _makers(db, earliest).get(attempt.partition or "", attempt_id)
         return _sources(db, maker) if maker < attempt_id else found
     return found

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import sqlalchemy as sa
-
 from mdh_assets.core.errors import NotFound, suggest
-from mdh_assets.core.records import UNPARTITIONED, Version
+from mdh_assets.core.records import UNPARTITIONED, Origin, Version
 from mdh_assets.core.refs import Ref
-from mdh_assets.store.catalog import history
-from mdh_assets.store.catalog import tables as t
-from mdh_assets.store.catalog.history import among
+from mdh_assets.store.catalog import Connection, attempts, edges, versions
 from mdh_assets.store.storage import Storage
 
 
@@ -40,13 +34,12 @@ class Lineage:
 def trace(storage: Storage, text: str | Version) -> Lineage:
     """`text` is a ref, or the name of a consumer."""
     with storage.catalog.reading() as db:
-        used = sa.select(t.consumers.c.version_id).filter_by(name=str(text))
-        roots = history.find(db, t.versions.c.id.in_(used))
+        roots = edges.read_by(db, str(text))
         graph = Lineage(f"consumer {text}" if roots else _resolve(db, str(text)).ref)
         if roots:
             graph.edges.extend((_add_version(graph, version), _add_consumer(graph, str(text))) for version in roots)
         else:
-            roots = [history.resolve(db, Ref.parse(graph.root))]
+            roots = [versions.resolve(db, Ref.parse(graph.root))]
             _add_version(graph, roots[0])
             _descend(db, graph, roots[0])
         seen: set[tuple[int, str | None]] = set()
@@ -56,11 +49,11 @@ def trace(storage: Storage, text: str | Version) -> Lineage:
     return graph
 
 
-def _resolve(db: sa.Connection, text: str) -> Version:
+def _resolve(db: Connection, text: str) -> Version:
     if ":" in text.partition("@")[0]:
-        hint = suggest(text, db.scalars(sa.select(t.consumers.c.name).distinct()))
+        hint = suggest(text, {consumer.name for consumer in edges.consumers(db)})
         raise NotFound(f"Nothing named {text!r} has read from this hub.{hint or ' Read with used_by= to record it.'}")
-    return history.resolve(db, Ref.parse(text))
+    return versions.resolve(db, Ref.parse(text))
 
 
 def _add_version(graph: Lineage, version: Version) -> str:
@@ -74,77 +67,57 @@ def _add_consumer(graph: Lineage, name: str) -> str:
     return f"consumer {name}"
 
 
-def _add_source(graph: Lineage, origin: Mapping[str, Any]) -> str:
-    node = f"{origin['kind']} {origin['place']} {origin['sha256'] or ''}".rstrip()
-    facts = {"kind": origin["kind"], "name": origin["place"], "rows": origin["rows"], "sha256": origin["sha256"]}
-    graph.nodes.setdefault(node, facts)
+def _add_source(graph: Lineage, origin: Origin) -> str:
+    node = f"{origin.kind} {origin.place} {origin.sha256 or ''}".rstrip()
+    graph.nodes.setdefault(
+        node, {"kind": origin.kind, "name": origin.place, "rows": origin.rows, "sha256": origin.sha256}
+    )
     return node
 
 
-def _by_id(db: sa.Connection, ids: Collection[int]) -> dict[int, Version]:
-    return {version.id: version for version in history.find(db, among(t.versions.c.id, ids))}
+def _makers(db: Connection, version: Version, only: str | None) -> dict[int, str]:
+    """Return the attempts that made the version's partitions, or just the partition `only`, each with its partition."""
+    if version.is_rollback:
+        # Its one input is the version that it restored.
+        return {version.attempt_id: only or UNPARTITIONED}
+    makers = {member.attempt_id: key for key, member in versions.members(db, version, only).items()}
+    own = attempts.state(db, version.attempt_id)
+    if own.validates and only in (None, own.partition):
+        return {id_: key for id_, key in makers.items() if key != own.partition} | {own.id: own.partition}
+    return makers
 
 
-def _ascend(db: sa.Connection, graph: Lineage, version: Version, only: str | None, seen: set[Any]) -> None:
-    """Follows the attempts that made the version's partitions, or just the partition `only`."""
+def _ascend(db: Connection, graph: Lineage, version: Version, only: str | None, seen: set[Any]) -> None:
+    """Add everything that the version, or just its partition `only`, was made from."""
     if (version.id, only) in seen:
         return
     seen.add((version.id, only))
-    made_by = {member.attempt_id: key for key, member in history.members(db, version, only).items()}
-    own = db.execute(sa.select(t.attempts.c.partition, t.attempts.c.judges).filter_by(id=version.attempt_id)).one()
-    if own.judges and only in (None, own.partition):
-        made_by = {id_: key for id_, key in made_by.items() if key != own.partition} | {
-            version.attempt_id: own.partition
-        }
-    elif not own.judges and version.stage == "validated":
-        # A rollback, whose one input is the version that it restored.
-        made_by = {version.attempt_id: only or UNPARTITIONED}
-    inputs = defaultdict(list)
-    for row in db.execute(sa.select(t.inputs).where(among(t.inputs.c.attempt_id, made_by))):
-        inputs[row.attempt_id, row.stage].append(row.version_id)
-    outputs = {
-        (row.attempt_id, row.version_id)
-        for row in db.execute(sa.select(t.outputs).where(among(t.outputs.c.attempt_id, made_by)))
-    }
-    origins = {
-        row.id: row.origins
-        for row in db.execute(sa.select(t.attempts.c.id, t.attempts.c.origins).where(among(t.attempts.c.id, made_by)))
-    }
-    versions = _by_id(db, {id_ for ids in inputs.values() for id_ in ids})
-
-    for attempt_id, partition in made_by.items():
-        following = [version]
-        for made in following:
-            sources = [versions[id_] for id_ in inputs[attempt_id, made.stage]]
+    makers = _makers(db, version, only)
+    inputs, origins = edges.inputs(db, makers), attempts.origins(db, makers)
+    outputs = {(attempt_id, version_id) for (attempt_id, _), version_id in edges.outputs(db, makers).items()}
+    known = versions.by_ids(db, {id_ for ids in inputs.values() for id_ in ids})
+    for attempt_id, partition in makers.items():
+        # The list grows as the loop finds the earlier stages that the same attempt made.
+        own_stages = [version]
+        for made in own_stages:
+            sources = [known[id_] for id_ in inputs[attempt_id, made.stage]]
             for source in sources:
                 graph.edges.append((_add_version(graph, source), made.ref))
                 if (attempt_id, source.id) in outputs:
-                    following.append(source)
+                    own_stages.append(source)
                 else:
-                    alike = partition and source.structure.get("partitions") == made.structure.get("partitions")
+                    alike = partition and source.partitioning == made.partitioning
                     _ascend(db, graph, source, partition if alike else None, seen)
             if not sources:
-                graph.edges.extend((_add_source(graph, origin), made.ref) for origin in origins[attempt_id] or ())
+                graph.edges.extend((_add_source(graph, origin), made.ref) for origin in origins[attempt_id])
 
 
-def made_from(db: sa.Connection, ids: Collection[int]) -> list[sa.Row[Any]]:
-    i, o = t.inputs.c, t.outputs.c
-    query = sa.select(i.version_id.label("source"), o.version_id.label("made"), o.attempt_id, o.stage)
-    same_step = (i.attempt_id == o.attempt_id) & (i.stage == o.stage)
-    return list(
-        db.execute(
-            query.join_from(t.inputs, t.outputs, same_step).where(
-                among(i.version_id, ids), i.version_id != o.version_id
-            )
-        )
-    )
-
-
-def _descend(db: sa.Connection, graph: Lineage, root: Version) -> None:
-    versions, frontier = {root.id: root}, {root.id}
-    while edges := made_from(db, frontier):
-        frontier = {edge.made for edge in edges} - versions.keys()
-        versions |= _by_id(db, frontier)
-        graph.edges.extend((versions[edge.source].ref, _add_version(graph, versions[edge.made])) for edge in edges)
-    for row in db.execute(sa.select(t.consumers).where(among(t.consumers.c.version_id, versions))):
-        graph.edges.append((versions[row.version_id].ref, _add_consumer(graph, row.name)))
+def _descend(db: Connection, graph: Lineage, root: Version) -> None:
+    """Add everything that was made from the version, and the consumers of all those."""
+    known, frontier = {root.id: root}, {root.id}
+    while found := edges.made_from(db, frontier):
+        frontier = {edge.made for edge in found} - known.keys()
+        known |= versions.by_ids(db, frontier)
+        graph.edges.extend((known[edge.source].ref, _add_version(graph, known[edge.made])) for edge in found)
+    for consumer in edges.consumers(db, known):
+        graph.edges.append((known[consumer.version_id].ref, _add_consumer(graph, consumer.name)))

@@ -5,21 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 
 from mdh_assets.core.records import Part, Version
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub.lineage import impact
 from mdh_assets.parsing import numbers
-from mdh_assets.publishing import erasures as erased
-from mdh_assets.publishing.erasures import Erasure
-from mdh_assets.store.catalog import history, manifests
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.publishing import erased
+from mdh_assets.publishing.erased import Erasure
+from mdh_assets.store.catalog import erasures as catalog_erasures
+from mdh_assets.store.catalog import manifests, parts, versions
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import arrow, categories
 from mdh_assets.tables.masks import matches, to_mask
@@ -39,35 +36,28 @@ class Erased:
     similar: list[str] = field(default_factory=list)
 
 
-def schemas_of(db: sa.Connection, dataset: int) -> dict[str, pa.Schema]:
-    ids = db.scalars(sa.select(t.slices.c.schema_id).filter_by(dataset_id=dataset).distinct()).all()
-    return {schema_id: manifests.load_schema(db, schema_id) for schema_id in ids}
-
-
 def find(storage: Storage, erasures: Sequence[Erasure], dataset: int) -> dict[int, int]:
     """The slices to rewrite, with their rows to remove. Only the one column is read, once a part."""
     counts: dict[Part, int] = {}
     found = {}
-    for slice_id, schema, columns, its_parts in _contents(storage, erasures[0], dataset):
+    for manifest_id, schema, columns, its_parts in _contents(storage, erasures[0], dataset):
         for part in set(its_parts) - counts.keys():
             counts[part] = int(erased.rows(erasures, storage.parts.read(schema, [part], "A version", columns)).sum())
         listed = {name: categories.of_field(schema.field(name)) for name in columns}
         rows = sum(counts[part] for part in its_parts)
         if rows or any(erased.rows(erasures, pa.table({n: known})).any() for n, known in listed.items() if known):
-            found[slice_id] = rows
+            found[manifest_id] = rows
     return found
 
 
 def _contents(storage: Storage, erasure: Erasure, dataset: int) -> list[tuple[int, pa.Schema, list[str], list[Part]]]:
-    """Each slice that has the column, newest first: its id, its schema, its names for the column, and its parts."""
-    s = t.slices.c
+    """Return the id, schema, names for the column, and parts of each manifest that has the column, newest first."""
     with storage.catalog.reading() as db:
-        schemas = schemas_of(db, dataset)
-        stored = sa.select(s.id, s.schema_id).filter_by(dataset_id=dataset, has_rows=True).order_by(s.id.desc())
+        schemas = manifests.schemas_of(db, dataset)
         return [
-            (row.id, schemas[row.schema_id], columns, history.parts(db, [row.id]))
-            for row in db.execute(stored).all()
-            if (columns := erasure.columns_in(schemas[row.schema_id]))
+            (each.id, schemas[each.schema_id], columns, parts.of_manifests(db, [each.id]))
+            for each in manifests.summaries(db, dataset)
+            if (columns := erasure.columns_in(schemas[each.schema_id]))
         ]
 
 
@@ -111,37 +101,29 @@ def as_numbers(text: str) -> set[str]:
 
 
 def plan_of(storage: Storage, erasure: Erasure, datasets: dict[str, int], found: dict[str, dict[int, int]]) -> Erased:
-    plan, amended, v = Erased(), dict[int, Version](), t.versions.c
+    """Say what erasing would do, given the rows to remove from each manifest of each dataset."""
+    plan, amended = Erased(), dict[int, Version]()
     with storage.catalog.reading() as db:
+        unfinished = catalog_erasures.unfinished(db)
         for name, dataset in datasets.items():
-            lacking = {id_ for id_, schema in schemas_of(db, dataset).items() if not erasure.columns_in(schema)}
-            for place, row in (places := _places(db, name, dataset)):
-                if row.id in found[name]:
-                    plan.rows[place] = max(plan.rows.get(place, 0), found[name][row.id])
-                elif row.schema_id in lacking and place not in plan.not_cleared:
+            lacking = {
+                id_ for id_, schema in manifests.schemas_of(db, dataset).items() if not erasure.columns_in(schema)
+            }
+            holders = catalog_erasures.holders(db, dataset)
+            for manifest_id, schema_id, stage in holders:
+                place = Ref(name, stage).path if stage else f"{name}, rejects"
+                if manifest_id in found[name]:
+                    plan.rows[place] = max(plan.rows.get(place, 0), found[name][manifest_id])
+                elif schema_id in lacking and place not in plan.not_cleared:
                     plan.not_cleared.append(place)
             # A step may have made the value from another, which cannot be known.
             raw = f"{name}/raw"
             fewer = plan.rows.get(raw, 0) < plan.rows.get(f"{name}/cleaned", 0)
-            if fewer and raw not in plan.not_cleared and raw in dict(places):
+            if fewer and raw not in plan.not_cleared and any(holder.stage == "raw" for holder in holders):
                 plan.not_cleared.append(raw)
             # Versions that an interrupted erasure has amended are no longer found by their rows.
-            earlier = history.find(db, v.dataset_id == dataset, v.amended_at >= _unfinished_since(dataset))
-            amended |= {version.id: version for version in (*history.holding(db, found[name]), *earlier)}
+            earlier = versions.amended_since(db, dataset, unfinished[name]) if name in unfinished else []
+            amended |= {version.id: version for version in (*versions.holding(db, found[name]), *earlier)}
         plan.amended.extend(version.ref for _, version in sorted(amended.items()))
         plan.models.extend(impact.consumers_of(db, set(amended)))
     return plan
-
-
-def _places(db: sa.Connection, name: str, dataset: int) -> list[tuple[str, sa.Row[Any]]]:
-    """Each slice that holds rows, with the stage that it is in."""
-    s = t.slices.c
-    filled = sa.select(s.id, s.schema_id).where(s.dataset_id == dataset, s.has_rows, s.rows > 0)
-    in_stages = db.execute(filled.add_columns(t.members.c.stage).join(t.members).order_by(s.id)).all()
-    rejects = db.execute(filled.join(t.attachments).where(t.attachments.c.kind != "trace"))
-    return [*((Ref(name, row.stage).path, row) for row in in_stages), *((f"{name}, rejects", row) for row in rejects)]
-
-
-def _unfinished_since(dataset: int) -> sa.ScalarSelect[datetime]:
-    e = t.erasures.c
-    return sa.select(sa.func.min(e.asked_at)).where(e.dataset_id == dataset, e.done_at.is_(None)).scalar_subquery()

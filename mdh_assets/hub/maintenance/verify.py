@@ -7,12 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
-import sqlalchemy as sa
 
 from mdh_assets.core.errors import Damaged
 from mdh_assets.core.records import Part
-from mdh_assets.store.catalog import history, manifests
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import erasures, manifests, parts, versions
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import digest
 
@@ -37,16 +35,15 @@ def verify(storage: Storage) -> VerifyReport:
     stored: dict[Part, pa.Schema] = {}
     damage = []
     with storage.catalog.reading() as db:
-        rows = db.execute(sa.select(*t.slices.c["id", "digest", "schema_id", "rows"]).filter_by(has_rows=True)).all()
-        schemas = {schema_id: manifests.load_schema(db, schema_id) for schema_id in {row.schema_id for row in rows}}
-        for row in rows:
-            parts, schema = history.parts(db, [row.id]), schemas[row.schema_id]
-            stored |= dict.fromkeys(parts, schema)
-            if digest.of_manifest(schema, [part.digest for part in parts]) != row.digest:
-                versions = [version.ref for version in history.holding(db, [row.id])]
-                damage.append(Damage(storage.catalog.place, "a list of parts does not give its digest", versions))
-        unfinished = sa.select(t.datasets.c.name).join(t.erasures).where(t.erasures.c.done_at.is_(None))
-        erasures = sorted(set(db.scalars(unfinished)))
+        listed = manifests.summaries(db)[::-1]
+        schemas = {schema_id: manifests.load_schema(db, schema_id) for schema_id in {each.schema_id for each in listed}}
+        for manifest in listed:
+            its_parts, schema = parts.of_manifests(db, [manifest.id]), schemas[manifest.schema_id]
+            stored |= dict.fromkeys(its_parts, schema)
+            if digest.of_manifest(schema, [part.digest for part in its_parts]) != manifest.digest:
+                refs = [version.ref for version in versions.holding(db, [manifest.id])]
+                damage.append(Damage(storage.catalog.place, "a list of parts does not give its digest", refs))
+        unfinished = list(erasures.unfinished(db))
 
     def fault(number: int, part: Part) -> str | None:
         log.info("verifying part %s of %s", f"{number:,}", f"{len(stored):,}")
@@ -62,7 +59,7 @@ def verify(storage: Storage) -> VerifyReport:
         faults = dict(zip(stored, threads.map(fault, range(1, len(stored) + 1), stored), strict=True))
     with storage.catalog.reading() as db:
         for part, found in faults.items():
-            # A part that clean-up has taken meanwhile is in no slice now, and is not missed.
-            if found and (ids := list(db.scalars(sa.select(t.slice_parts.c.slice_id).filter_by(part_id=part.id)))):
-                damage.append(Damage(storage.parts.location(part), found, [v.ref for v in history.holding(db, ids)]))
-    return VerifyReport(len(stored), damage, erasures)
+            # A part that clean-up has taken meanwhile is in no manifest now, and is not missed.
+            if found and (ids := manifests.listing(db, part)):
+                damage.append(Damage(storage.parts.location(part), found, [v.ref for v in versions.holding(db, ids)]))
+    return VerifyReport(len(stored), damage, unfinished)

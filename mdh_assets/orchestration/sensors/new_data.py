@@ -25,7 +25,6 @@ from mdh_assets.orchestration.sensors import triggers
 from mdh_assets.pipeline.declaration import Pipeline
 from mdh_assets.sources.base import ReadRequest
 from mdh_assets.store.catalog import attempts
-from mdh_assets.store.catalog import tables as t
 
 _RUNS_A_TICK = 25
 
@@ -39,7 +38,7 @@ def schedule_of(pipeline: Pipeline, job: Any) -> dg.ScheduleDefinition:
     """A plain cron schedule: unlike one built from partitions, Dagster never catches up on its missed ticks."""
 
     def tick(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
-        for key in pipeline.usual_partitions(context.scheduled_execution_time):
+        for key in pipeline.spec.partitioning.default_keys(context.scheduled_execution_time):
             yield dg.RunRequest(run_key=key or None, partition_key=key or None)
 
     return dg.ScheduleDefinition(
@@ -65,7 +64,7 @@ def sensor_of(pipeline: Pipeline, job: Any) -> dg.SensorDefinition:
         job=job,
         evaluation_fn=tick,
         description=f"Runs {pipeline.name} when there is new data to read.",
-        minimum_interval_seconds=pipeline.poll_seconds,
+        minimum_interval_seconds=pipeline.spec.poll_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
         required_resource_keys={IO_MANAGER_KEY},
     )
@@ -82,12 +81,14 @@ def _tick(pipeline: Pipeline, hub: Hub, context: Any) -> dg.SensorResult:
             continue
         trigger = key_of(pipeline.name, state.partition, state.token, pipeline.code, state.last_success)
         pending[trigger] = first_seen.get(trigger, now)
-        request = ReadRequest(partition=pipeline.partition(state.partition or UNPARTITIONED, known=True))
+        request = ReadRequest(partition=pipeline.spec.partitioning.partition(state.partition or UNPARTITIONED))
         if len(requests) == _RUNS_A_TICK:
             skipped["it waits for the next tick"] += 1
-        elif pipeline.source.is_arriving(request, now - pending[trigger], pipeline.poll_seconds):
+        elif pipeline.source.is_arriving(request, now - pending[trigger], pipeline.spec.poll_seconds):
             skipped["a file may still be arriving"] += 1
-        elif key := triggers.next_run_key(context.instance, trigger, pipeline.poll_seconds, partial(_is_dead, hub)):
+        elif key := triggers.next_run_key(
+            context.instance, trigger, pipeline.spec.poll_seconds, partial(_is_dead, hub)
+        ):
             tags = {triggers.TRIGGER_TAG: trigger, TOKEN_TAG: state.token, "mdh/reason": state.reason}
             requests.append(dg.RunRequest(run_key=key, partition_key=state.partition, tags=tags))
         else:
@@ -102,8 +103,8 @@ def _tick(pipeline: Pipeline, hub: Hub, context: Any) -> dg.SensorResult:
 def _is_dead(hub: Hub, run: dg.RunRecord) -> bool:
     try:
         with hub.storage.catalog.reading() as db:
-            made = attempts.find(db, t.attempts.c.run_id == run.dagster_run.run_id, limit=1)
+            made = attempts.last_of_run(db, run.dagster_run.run_id)
     except NotFound:
-        made = []
-    status = made[0].status if made else None
+        made = None
+    status = made.status if made else None
     return status == "killed" or (status != "running" and triggers.age(run) > triggers.START_SECONDS)

@@ -11,6 +11,7 @@ from mdh_assets.core.errors import MdhError
 from mdh_assets.hub import Hub
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY, hub_of
 from mdh_assets.orchestration.sensors import triggers
+from mdh_assets.store.catalog import retrains
 
 
 def sensor_of(retrain: Retrain, job: Any) -> dg.SensorDefinition:
@@ -71,7 +72,7 @@ def _is_under_way(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance, deci
         if status != decision.status:
             error = f"The job {run.job_name} failed." if status == "failed" else None
             with hub.storage.catalog.writing() as db:
-                retraining.record(db, decision, status, error, run_id=run.run_id)
+                retrains.set_status(db, str(decision.key), status, error, run.run_id)
         return not run.is_finished
 
     def is_dead(record: dg.RunRecord) -> bool:

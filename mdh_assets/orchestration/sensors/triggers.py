@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 
 import dagster as dg
 
+from mdh_assets.orchestration import dagster_internals
+
 TRIGGER_TAG = "mdh/trigger"
 _LONGEST_WAIT = 3600
 _WAITING = (dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED)
@@ -33,7 +35,7 @@ def next_run_key(
         if not last.dagster_run.is_finished:
             if last.dagster_run.status not in _WAITING and is_dead(last):
                 # It would otherwise hold its place in the run queue for ever.
-                instance.report_run_failed(last.dagster_run, "The run's process is gone.")
+                dagster_internals.fail_run(instance, last.dagster_run, "The run's process is gone.")
             return None
         if age(last) < min(wait * 2 ** min(len(runs) - 1, 20), _LONGEST_WAIT):
             return None

@@ -1,0 +1,13 @@
+"""The catalog: a SQLite or Postgres database that records every dataset, version and attempt.
+
+Every SQL statement on the catalog stands in this package, behind a named function that takes a `Connection`:
+
+    with storage.catalog.reading() as db:
+        version = versions.resolve(db, ref)
+
+To add a table, declare it in tables.py, create it in migrations/, and give it a module of functions here.
+"""
+
+from mdh_assets.store.catalog.connection import Catalog, Connection
+
+__all__ = ["Catalog", "Connection"]

@@ -1,10 +1,10 @@
-"""The connection to the catalog: its transactions, and the format that it is in."""
+"""The connection to the catalog, its transactions, and the check of its format."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
@@ -15,11 +15,13 @@ import sqlalchemy as sa
 import tenacity
 
 from mdh_assets.core.errors import Damaged, NotFound, Unavailable, UsageError
+from mdh_assets.store.catalog import tables as t
 
 FORMAT = "0001"
 T = TypeVar("T")
+Connection = sa.Connection
 _MIGRATION_LOCK = 0x6D6468
-_NOT_PERMITTED = ("42501", "25006")
+_NOT_PERMITTED = ("42501", "25006", "SQLITE_READONLY")
 
 # Alembic keeps the running migration in module globals.
 _migrating = threading.Lock()
@@ -30,11 +32,11 @@ class _Disconnected(Unavailable):
 
 
 class Catalog:
-    """Connects on first use. Only a write creates the catalog."""
+    """A catalog at a URL, or in a SQLite file. It connects on first use, and only a write creates it."""
 
-    def __init__(self, url: str | sa.URL) -> None:
+    def __init__(self, url: str | Path) -> None:
         try:
-            self.url = sa.make_url(url)
+            self.url = sa.URL.create("sqlite", database=str(url)) if isinstance(url, Path) else sa.make_url(url)
             if self.url.drivername in ("postgres", "postgresql"):
                 self.url = self.url.set(drivername="postgresql+psycopg2")
             self._file = Path(self.url.database or "") if self.url.get_backend_name() == "sqlite" else None
@@ -52,31 +54,33 @@ class Catalog:
     def place(self) -> str:
         return str(self._file.parent if self._file else self.url.set(query={}))
 
+    def check_exists(self) -> None:
+        self._open(create=False)
+
     def create(self) -> None:
         self._open(create=True)
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
+        """Open a transaction that sees one consistent state of the catalog."""
         self._open(create=False)
         with self._transaction(write=False) as db:
             yield db
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        self._open(create=True)
+    def writing(self, dry_run: bool = False) -> Iterator[Connection]:
+        """Open a transaction that writes. A `dry_run` is rolled back at its end, and never creates the catalog."""
+        self._open(create=not dry_run)
         with self._transaction(write=True) as db:
             yield db
+            if dry_run:
+                db.rollback()
 
-    @contextmanager
-    def rehearsing(self) -> Iterator[sa.Connection]:
-        """A write that is never committed."""
-        self._open(create=False)
-        with self._transaction(write=True) as db:
-            yield db
-            db.rollback()
+    def write(self, work: Callable[[Connection], T], dry_run: bool = False) -> T:
+        """Call `work` in a transaction, and call it again if the connection is lost.
 
-    def write(self, work: Callable[[sa.Connection], T]) -> T:
-        """Tries again if the connection is lost. As the commit may have got through, `work` must be safe to repeat."""
+        The first commit may have got through, so `work` must be safe to repeat.
+        """
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_Disconnected),
             stop=tenacity.stop_after_attempt(5),
@@ -85,13 +89,13 @@ class Catalog:
         )
 
         def once() -> T:
-            with self.writing() as db:
+            with self.writing(dry_run) as db:
                 return work(db)
 
         return retrying(once)
 
-    def compact(self, tables: Sequence[sa.Table]) -> None:
-        """Leaves no trace of deleted rows in the database's own files."""
+    def compact(self, tables: Sequence[sa.Table] = tuple(t.metadata.sorted_tables)) -> None:
+        """Rewrite these tables, so that the database's own files keep no trace of deleted rows."""
         with self._translating(), _engine(self.url, os.getpid()).connect() as db:
             names = "" if self._file else f" FULL {', '.join(table.name for table in tables)}"
             db.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(f"VACUUM{names}")
@@ -112,7 +116,8 @@ class Catalog:
             yield
         except sa.exc.DBAPIError as error:
             cause = f"The catalog at {self.place} failed: {str(error.orig).strip().splitlines()[0]}."
-            if getattr(error.orig, "pgcode", None) in _NOT_PERMITTED or "readonly database" in cause:
+            code = getattr(error.orig, "pgcode", None) or getattr(error.orig, "sqlite_errorname", "")
+            if code.startswith(_NOT_PERMITTED):
                 raise UsageError(f"{cause} Use credentials that allow this.") from None
             if error.connection_invalidated or isinstance(error, sa.exc.OperationalError):
                 kind = Unavailable if self._file else _Disconnected
@@ -163,7 +168,7 @@ class Catalog:
 
 @lru_cache(maxsize=16)
 def _engine(url: sa.URL, pid: int) -> sa.Engine:
-    """One for each process, since a forked one must not share connections."""
+    """Return this process's engine. A forked process must not share its parent's connections."""
     if url.get_backend_name() != "sqlite":
         return sa.create_engine(url, hide_parameters=True, pool_pre_ping=True, pool_size=2)
     engine = sa.create_engine(
@@ -179,6 +184,11 @@ def _engine(url: sa.URL, pid: int) -> sa.Engine:
 
 
 def insert_missing(db: sa.Connection, table: sa.Table, **values: Any) -> None:
-    """Inserts a row unless it is there, even if another writer is inserting it at this moment."""
+    """Insert a row unless it is there, even if another writer is inserting it at this moment."""
     insert = import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert
     db.execute(insert(table).values(**values).on_conflict_do_nothing())
+
+
+def among(column: sa.ColumnElement[Any], values: Collection[Any]) -> sa.ColumnElement[bool]:
+    """Return `column IN values` with the values inlined, since databases limit the number of bound parameters."""
+    return column.in_(sa.bindparam(None, list(values), column.type, expanding=True, literal_execute=True))

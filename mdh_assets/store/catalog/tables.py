@@ -1,4 +1,4 @@
-"""The catalog's tables. A change here needs a migration in store/migrations."""
+"""The catalog's tables. A change here needs a migration in migrations/versions."""
 
 from __future__ import annotations
 
@@ -73,9 +73,9 @@ parts = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# A slice is an ordered list of parts: the rows of one partition, or of a dataset that has none. One
-# without `has_rows` has only its digest and profile: its rows were never stored, or have expired.
-slices = sa.Table(
+# A manifest is an ordered list of parts: the rows of one partition, or of a dataset that has none. A manifest
+# without `has_rows` has only its digest and profile, as its rows were never stored or have expired.
+manifests = sa.Table(
     "slices",
     metadata,
     _id(),
@@ -88,18 +88,20 @@ slices = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# Apart from `slices`, whose rows every commit reads for all partitions. Rejects have no profile.
-profiles = sa.Table("profiles", metadata, _link("slice_id", "slices", primary_key=True), _field("profile", sa.JSON))
+# Profiles are large, so they are kept out of `manifests`, which every commit reads. Rejects have no profile.
+profiles = sa.Table(
+    "profiles", metadata, _link("slice_id", "slices", key="manifest_id", primary_key=True), _field("profile", sa.JSON)
+)
 
-slice_parts = sa.Table(
+manifest_parts = sa.Table(
     "slice_parts",
     metadata,
-    _link("slice_id", "slices", primary_key=True),
+    _link("slice_id", "slices", key="manifest_id", primary_key=True),
     _field("position", sa.Integer, primary_key=True),
     _link("part_id", "parts", index=True),
 )
 
-# `judges` is true of an attempt that set out to check rows and publish them. `token` is what the
+# `validates` is true of an attempt that set out to check rows and publish them. `token` is what the
 # source's probe gave for the data that it read. `private` is the part of its error that may quote cells.
 attempts = sa.Table(
     "attempts",
@@ -107,7 +109,7 @@ attempts = sa.Table(
     _id(),
     _link("dataset_id", "datasets"),
     _field("partition", sa.Text),
-    _field("judges", sa.Boolean),
+    _field("judges", sa.Boolean, key="validates"),
     _field("status", sa.Text, index=True),
     _field("started_at", UtcTime, index=True),
     sa.Column("ended_at", UtcTime),
@@ -154,7 +156,7 @@ versions = sa.Table(
     sa.UniqueConstraint("dataset_id", "stage", "major", "minor"),
 )
 
-# A slice is a member of the versions numbered from `since` up to, but not including, `until`. A commit
+# A manifest is a member of the versions numbered from `since` up to, but not including, `until`. A commit
 # thus writes rows only for the partitions that it changes. `as_of` is the attempt that read the source.
 members = sa.Table(
     "members",
@@ -164,7 +166,7 @@ members = sa.Table(
     _field("until", sa.Integer, primary_key=True),
     _field("partition", sa.Text, primary_key=True),
     _field("since", sa.Integer),
-    _link("slice_id", "slices", index=True),
+    _link("slice_id", "slices", key="manifest_id", index=True),
     _link("attempt_id", "attempts", index=True),
     _field("as_of", sa.Integer),
     sa.Index("members_by_partition", "dataset_id", "stage", "partition", "until"),
@@ -209,7 +211,7 @@ attachments = sa.Table(
     metadata,
     _link("attempt_id", "attempts", primary_key=True),
     _field("kind", sa.Text, primary_key=True),
-    _link("slice_id", "slices", index=True),
+    _link("slice_id", "slices", key="manifest_id", index=True),
 )
 
 tags = sa.Table(

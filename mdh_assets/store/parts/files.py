@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +18,14 @@ import pyarrow.parquet as pq
 from mdh_assets.core import filesystems
 from mdh_assets.core.errors import Damaged, Unavailable
 from mdh_assets.core.records import Part
-from mdh_assets.store.catalog import manifests
+from mdh_assets.store.catalog import parts as catalog_parts
 from mdh_assets.store.catalog.connection import Catalog
 from mdh_assets.store.catalog.manifests import Manifest
-from mdh_assets.store.parts import chunking
+from mdh_assets.store.parts.chunked import ChunkedTable
 from mdh_assets.store.parts.encoding import parquet_options
-from mdh_assets.tables import arrow, concatenation, digest
+from mdh_assets.tables import arrow, concatenation
 
 _IO_THREADS = 8
-
-
-@dataclass(frozen=True)
-class ChunkedTable:
-    """A table, cut into the pieces that would be its parts."""
-
-    table: pa.Table
-    pieces: Sequence[pa.Table]
-    digests: Sequence[str]
-    digest: str
-
-    def without_rows(self) -> Manifest:
-        return Manifest(self.table.schema, self.digest, self.table.num_rows, (), has_rows=False)
 
 
 class PartStore:
@@ -54,14 +41,14 @@ class PartStore:
     def _path(self, part: Part) -> str:
         return f"{self._root}/{part.path}"
 
-    def write(self, dataset: int, name: str, measured: ChunkedTable) -> Manifest:
+    def write(self, dataset: int, name: str, chunked: ChunkedTable) -> Manifest:
         """Stores the parts that this dataset does not have yet, and syncs them."""
-        content = dict(zip(measured.digests, measured.pieces, strict=True))
-        known = self._catalog.write(lambda db: manifests.claim_parts(db, dataset, measured.digests))
+        content = dict(zip(chunked.digests, chunked.chunks, strict=True))
+        known = self._catalog.write(lambda db: catalog_parts.claim(db, dataset, chunked.digests))
         lost = {part.digest: part for part in self.lost(list(known.values()))}
         if needed := {key: piece.num_rows for key, piece in content.items() if key in lost or key not in known}:
-            options = parquet_options(measured.table)
-            new = self._catalog.write(lambda db: manifests.register_parts(db, dataset, name, needed))
+            options = parquet_options(chunked.table)
+            new = self._catalog.write(lambda db: catalog_parts.register(db, dataset, name, needed))
             try:
                 with self._storing([name]), ThreadPoolExecutor(pa.cpu_count()) as threads:
                     written = list(threads.map(lambda part: self._write(part, content[part.digest], options), new))
@@ -70,9 +57,9 @@ class PartStore:
                 with suppress(Unavailable):
                     self.delete(part.path for part in new)
                 raise
-            self._catalog.write(lambda db: manifests.confirm_parts(db, dataset, written, lost))
+            self._catalog.write(lambda db: catalog_parts.confirm(db, dataset, written, lost))
             known |= {part.digest: part for part in written}
-        return replace(measured.without_rows(), parts=tuple(known[key] for key in measured.digests), has_rows=True)
+        return replace(chunked.without_rows(), parts=tuple(known[key] for key in chunked.digests), has_rows=True)
 
     @contextmanager
     def _storing(self, folders: Collection[str]) -> Iterator[None]:
@@ -162,13 +149,13 @@ class PartStore:
             odd = [any(_is_beyond_arrow(file.physical_schema, field) for field in nested) for file in files]
             if not any(odd):
                 return dataset
-            pieces = [
+            chunks = [
                 ds.InMemoryDataset(concatenation.in_schema(file.to_table(file.physical_schema), schema))
                 if is_odd
                 else ds.FileSystemDataset([file], schema, dataset.format, self._fs)
                 for file, is_odd in zip(files, odd, strict=True)
             ]
-        return ds.UnionDataset(schema, pieces)
+        return ds.UnionDataset(schema, chunks)
 
     @contextmanager
     def _decoding(self, what: str) -> Iterator[None]:
@@ -199,13 +186,6 @@ def _is_beyond_arrow(stored: pa.Schema, wanted: pa.Field) -> bool:
     if wanted.name not in stored.names or (type_ := stored.field(wanted.name).type) == wanted.type:
         return False
     return pa.types.is_nested(type_) and (arrow.is_text(wanted.type) or "null" in arrow.type_name(type_))
-
-
-def chunk(table: pa.Table, *, in_one_part: bool = False) -> ChunkedTable:
-    pieces = [] if not table.num_columns else [table] if in_one_part else chunking.split(table)
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        digests = list(threads.map(digest.of_table, pieces))
-    return ChunkedTable(table, pieces, digests, digest.of_manifest(table.schema, digests))
 
 
 def _sync(path: Path) -> None:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 import mdh_assets as mdh
 from mdh_assets.hub.maintenance import erase
-from mdh_assets.publishing import erasures as erased
+from mdh_assets.publishing import erased
 from mdh_assets.store.catalog import tables
 from mdh_tests.hub.maintenance.test_maintenance import AT_ONCE
 from mdh_tests.orchestration.test_dagster import materialize

@@ -50,7 +50,7 @@ def run(
     results = []
     for pipeline, key in plan:
         with output.progress(f"{pipeline.name}: starting"), redirect_stdout(sys.stderr):
-            results.append(result := _rehearse(hub, pipeline, key, force))
+            results.append(result := _try(hub, pipeline, key, force))
         if not as_json:
             output.say(f"{result.title} {result.verdict}" + (f": {result.counts}" if result.counts else ""))
             for check in (check for check in result.checks if not check.passed):
@@ -63,7 +63,7 @@ def run(
     return max({"rejected": 1, "failed": 2}.get(result.status, 0) for result in results) if results else 0
 
 
-def _rehearse(hub: Hub, pipeline: Pipeline, key: str, force: bool) -> Result:
+def _try(hub: Hub, pipeline: Pipeline, key: str, force: bool) -> Result:
     try:
         found = pipeline.dry_run(hub, partition=key, force=force)
     except MdhError as error:

@@ -7,12 +7,12 @@ from datetime import timedelta
 
 import click
 
-from mdh_assets.cli import names, output
+from mdh_assets.cli import completion, output
 from mdh_assets.hub import Hub
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @click.argument("name", metavar="TAG")
 @output.json_option
 def tag(ref: str, name: str, as_json: bool) -> None:
@@ -28,7 +28,7 @@ def tag(ref: str, name: str, as_json: bool) -> None:
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @click.option("--message", help="Why it is rolled back.")
 @output.json_option
 def rollback(ref: str, message: str | None, as_json: bool) -> None:
@@ -114,7 +114,7 @@ def copy(folder: str | None, catalog_url: str | None, store_url: str | None, as_
 
 
 @click.command()
-@names.argument("name")
+@completion.argument("name")
 @click.option("--column", required=True, help="The column that identifies the person.")
 @click.option("--value", required=True)
 @click.option("--apply", is_flag=True, help="Do it. Without this, only show the plan.")

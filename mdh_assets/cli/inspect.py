@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from mdh_assets.cli import names, output, rows
+from mdh_assets.cli import completion, output, rows
 from mdh_assets.core.records import Attempt, Version
 from mdh_assets.hub import Hub
 
@@ -45,7 +45,7 @@ def _failing(hub: Hub, name: str) -> list[str]:
 
 
 @click.command()
-@names.argument("name")
+@completion.argument("name")
 @click.option("--attempts", is_flag=True, help="List every attempt instead, with the errors of those that failed.")
 @click.option("--retrains", is_flag=True, help="List why each retrain on it fired or did not.")
 @_partition
@@ -102,7 +102,7 @@ def _attempts(tried: list[Attempt]) -> None:
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @output.json_option
 def show(ref: str, as_json: bool) -> None:
     """Show a version: where it came from, its columns and their profile, and how it was checked.
@@ -176,7 +176,7 @@ def _profile_row(column: dict[str, Any]) -> list[Any]:
 
 
 @click.command()
-@names.argument("ref")
+@completion.argument("ref")
 @_partition
 @_limit
 @output.json_option

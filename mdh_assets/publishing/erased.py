@@ -13,15 +13,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 
-from mdh_assets.core.errors import NotFound, Unavailable
+from mdh_assets.core.errors import NotFound
 from mdh_assets.core.names import fold
 from mdh_assets.core.records import StepCount
 from mdh_assets.sources.base import Extract
 from mdh_assets.steps.row_tracker import RowTracker
-from mdh_assets.store.catalog import history
-from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import datasets
+from mdh_assets.store.catalog import erasures as catalog_erasures
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import arrow, categories, formatting, row_numbers
 from mdh_assets.tables.masks import Mask, to_mask
@@ -40,8 +39,8 @@ class Erasure:
 
     @classmethod
     def of(cls, column: str, value: Any, is_number: bool, salt: str) -> Erasure:
-        spelt = _spelt(pa.array([str(value)]), is_number)
-        return cls(column, is_number, salt, _hashes(spelt, salt)[0].hex(), spelling=spelt[0].as_py())
+        normalized = _normalized(pa.array([str(value)]), is_number)
+        return cls(column, is_number, salt, _hashes(normalized, salt)[0].hex(), spelling=normalized[0].as_py())
 
     def like(self, value: str) -> Erasure:
         return self.of(self.column_name, value, self.is_number, self.salt)
@@ -51,7 +50,7 @@ class Erasure:
         return [field.name for field in named if not pa.types.is_nested(field.type)]
 
 
-def _spelt(values: pa.Array, is_number: bool) -> pa.ChunkedArray:
+def _normalized(values: pa.Array, is_number: bool) -> pa.ChunkedArray:
     """As stages share it: raw may have ` 17850.0` or `Ann@X.org` where cleaned has not."""
     text = pc.utf8_trim_whitespace(formatting.column_as_text(pa.chunked_array([values]), formatting.KEY))
     text = pc.if_else(pc.match_substring(text, "@"), pc.utf8_lower(text), text)
@@ -59,9 +58,9 @@ def _spelt(values: pa.Array, is_number: bool) -> pa.ChunkedArray:
     return pc.replace_substring_regex(text, r"^\+?(-?)0*(\d+)(\.(0?0?|0{4,}))?$", r"\1\2") if is_number else text
 
 
-def _hashes(spelt: pa.ChunkedArray, salt: str) -> list[bytes]:
+def _hashes(normalized: pa.ChunkedArray, salt: str) -> list[bytes]:
     prefix, sha256 = salt.encode(), hashlib.sha256
-    return [sha256(prefix + cell).digest() for cell in spelt.cast(pa.large_binary()).to_pylist()]
+    return [sha256(prefix + cell).digest() for cell in normalized.cast(pa.large_binary()).to_pylist()]
 
 
 def rows(erasures: Sequence[Erasure], table: pa.Table) -> Mask:
@@ -73,12 +72,12 @@ def rows(erasures: Sequence[Erasure], table: pa.Table) -> Mask:
     found = np.zeros(table.num_rows, bool)
     for (name, is_number, salt), group in alike.items():
         distinct = table[name].unique().drop_null()
-        spelt = _spelt(distinct, is_number)
+        normalized = _normalized(distinct, is_number)
         if all(spellings := [erasure.spelling for erasure in group]):
-            theirs = to_mask(pc.is_in(spelt, pa.array(spellings, spelt.type)))
+            theirs = to_mask(pc.is_in(normalized, pa.array(spellings, normalized.type)))
         else:
             hashes = {bytes.fromhex(erasure.hash) for erasure in group}
-            theirs = np.array([each in hashes for each in _hashes(spelt, salt)], bool)
+            theirs = np.array([each in hashes for each in _hashes(normalized, salt)], bool)
         if theirs.any():
             found |= to_mask(pc.is_in(table[name], value_set=distinct.filter(theirs)))
     return found
@@ -98,10 +97,8 @@ def without(erasures: Sequence[Erasure], table: pa.Table, gone: Mask) -> pa.Tabl
 
 def of_dataset(storage: Storage, name: str) -> list[Erasure]:
     with suppress(NotFound), storage.catalog.reading() as db:
-        fields = t.erasures.c["column_name", "is_number", "salt", "hash", "after_attempt"]
-        return [
-            Erasure(*row) for row in db.execute(sa.select(*fields).filter_by(dataset_id=history.dataset_id(db, name)))
-        ]
+        stored = catalog_erasures.of_dataset(db, datasets.id_of(db, name))
+        return [Erasure(row.column_name, row.is_number, row.salt, row.hash, row.after_attempt) for row in stored]
     return []
 
 
@@ -128,10 +125,3 @@ def dropped(erasures: Sequence[Erasure], tracker: RowTracker) -> RowTracker:
         return tracker
     counts = replace(tracker.counts, steps=(*tracker.counts.steps, StepCount("erased", len(gone), int(gone.sum()), 0)))
     return replace(tracker, table=without(erasures, tracker.table, gone), trace=tracker.trace[~gone], counts=counts)
-
-
-def refuse_if_overtaken(db: sa.Connection, dataset: int, attempt_id: int) -> None:
-    e = t.erasures.c
-    history.lock(db, dataset)
-    if db.scalar(sa.select(sa.exists().where(e.dataset_id == dataset, e.after_attempt >= attempt_id))):
-        raise Unavailable("Rows were erased while this run had them in memory, so it stored nothing more. Run again.")

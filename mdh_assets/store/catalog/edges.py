@@ -1,0 +1,143 @@
+"""The edges of lineage: the versions that each attempt read and made, and the consumers that read a version."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from mdh_assets.core.records import (
+    Version,
+)
+from mdh_assets.core.refs import Stage
+from mdh_assets.store.catalog import datasets, versions
+from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog.connection import Connection, among, insert_missing
+
+AttemptStage = tuple[int, Stage]
+"""An attempt's id, and one of the stages that it worked on."""
+
+
+@dataclass(frozen=True)
+class StageOutput:
+    """What an attempt left at one stage, for the next stage to go on from.
+
+    `as_of` is the attempt that read the source, and `structure` is what decides major versions up to this stage.
+    """
+
+    attempt_id: int
+    version: Version
+    as_of: int
+    structure: Mapping[str, Any]
+
+
+class Derivation(NamedTuple):
+    """At one stage, an attempt read the version `source` and made the version `made`."""
+
+    source: int
+    made: int
+    attempt_id: int
+    stage: Stage
+
+
+class Consumer(NamedTuple):
+    """A model or other program that read a version. `columns` is None unless it named some."""
+
+    name: str
+    version_id: int
+    columns: Sequence[str] | None
+
+
+def save_inputs(db: Connection, attempt_id: int, stage: Stage, read: Sequence[Version]) -> None:
+    for version in read:
+        insert_missing(db, t.inputs, attempt_id=attempt_id, stage=stage, version_id=version.id)
+
+
+def inputs(db: Connection, attempt_ids: Collection[int] | None = None) -> defaultdict[AttemptStage, list[int]]:
+    """Return the ids of the versions that these attempts, or all attempts, read at each stage."""
+    i, found = t.inputs.c, defaultdict[AttemptStage, list[int]](list)
+    for attempt_id, stage, version_id in db.execute(
+        sa.select(i.attempt_id, i.stage, i.version_id).where(_of(i, attempt_ids))
+    ):
+        found[attempt_id, stage].append(version_id)
+    return found
+
+
+def outputs(db: Connection, attempt_ids: Collection[int] | None = None) -> dict[AttemptStage, int]:
+    """Return the id of the version that these attempts, or all attempts, made or found unchanged at each stage."""
+    o = t.outputs.c
+    query = sa.select(o.attempt_id, o.stage, o.version_id).where(_of(o, attempt_ids)).order_by(o.attempt_id)
+    return {(attempt_id, stage): version_id for attempt_id, stage, version_id in db.execute(query)}
+
+
+def _of(columns: Any, attempt_ids: Collection[int] | None) -> sa.ColumnElement[bool]:
+    return sa.true() if attempt_ids is None else among(columns.attempt_id, attempt_ids)
+
+
+def last_output(
+    db: Connection, dataset: int, stage: Stage, *, partition: str | None = None, run_id: str | None = None
+) -> StageOutput | None:
+    """Return the stage's output that rests on the newest read of the source, within a partition or a Dagster run."""
+    o, a = t.outputs.c, t.attempts.c
+    within = [column == value for column, value in ((a.partition, partition), (a.run_id, run_id)) if value is not None]
+    query = (
+        sa.select(o.attempt_id, o.version_id, o.as_of, o.structure)
+        .join_from(t.attempts, t.outputs)
+        .where(a.dataset_id == dataset, o.stage == stage, *within)
+        .order_by(o.as_of.desc(), o.attempt_id.desc())
+    )
+    row = db.execute(query.limit(1)).first()
+    return row and StageOutput(row.attempt_id, versions.by_id(db, row.version_id), row.as_of, row.structure)
+
+
+def made_from(db: Connection, version_ids: Collection[int]) -> list[Derivation]:
+    """Return what was made directly from these versions."""
+    i, o = t.inputs.c, t.outputs.c
+    query = (
+        sa.select(i.version_id, o.version_id, o.attempt_id, o.stage)
+        .join_from(t.inputs, t.outputs, (i.attempt_id == o.attempt_id) & (i.stage == o.stage))
+        .where(among(i.version_id, version_ids), i.version_id != o.version_id)
+    )
+    return list(map(Derivation._make, db.execute(query)))
+
+
+def versions_holding(db: Connection, stored_by: Collection[AttemptStage]) -> set[int]:
+    """Return the id of every version that still holds a partition which one of these attempts stored at that stage."""
+    m, wanted = t.members.c, set(stored_by)
+    spans = defaultdict(list)
+    for row in db.execute(sa.select(t.members).where(among(m.attempt_id, {attempt_id for attempt_id, _ in wanted}))):
+        if (row.attempt_id, row.stage) in wanted:
+            spans[row.dataset_id, row.stage].append((row.since, row.until))
+    found = set()
+    for (dataset, stage), ranges in spans.items():
+        ranges.sort(reverse=True)
+        until = 0
+        for id_, number in versions.numbers(db, dataset, stage, first=ranges[-1][0]):
+            while ranges and ranges[-1][0] <= number:
+                until = max(until, ranges.pop()[1])
+            if number < until:
+                found.add(id_)
+    return found
+
+
+def add_consumer(db: Connection, version: Version, name: str, columns: Sequence[str] | None = None) -> None:
+    datasets.lock(db, version.dataset_id)
+    insert_missing(db, t.consumers, name=name, version_id=version.id, columns=columns, first_used_at=datetime.now(UTC))
+
+
+def consumers(db: Connection, version_ids: Collection[int] | None = None) -> list[Consumer]:
+    """Return the consumers of these versions, or of any version."""
+    query = sa.select(*t.consumers.c[Consumer._fields])
+    query = query if version_ids is None else query.where(among(t.consumers.c.version_id, version_ids))
+    return list(map(Consumer._make, db.execute(query)))
+
+
+def read_by(db: Connection, consumer: str) -> list[Version]:
+    """Return the versions that a consumer has read."""
+    return list(
+        versions.by_ids(db, db.scalars(sa.select(t.consumers.c.version_id).filter_by(name=consumer)).all()).values()
+    )
