@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from mdh_assets.parsing.ambiguity import AmbiguousValue
 from mdh_assets.tables import arrow, formatting
+from mdh_assets.tables.formatting import TEXT
 from mdh_assets.tables.masks import matches, only, patched, quick_cast, to_mask, trimmed
 
 _PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
@@ -149,7 +150,7 @@ def convert(values: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray:
     if source == type_:
         return values
     if kinds.is_decimal(type_) or (kinds.is_decimal(source) and (source.scale or kinds.is_floating(type_))):
-        return from_text(values.cast(pa.large_string()), type_, POINT)
+        return from_text(values.cast(TEXT), type_, POINT)
     if kinds.is_floating(type_):
         result = values.cast(type_, safe=False)
         back = to_mask(pc.equal(result.cast(source, safe=False), values))

@@ -14,11 +14,11 @@ from mdh_assets.core.errors import UsageError
 from mdh_assets.parsing import numbers
 from mdh_assets.parsing.ambiguity import AmbiguousValue
 from mdh_assets.tables import formatting
+from mdh_assets.tables.formatting import TEXT
 from mdh_assets.tables.masks import Mask, matches, only, patched, quick_cast, to_mask, trimmed
 
 EPOCH_UNITS = {"epoch_s": "s", "epoch_ms": "ms", "epoch_us": "us", "epoch_ns": "ns"}
 
-_TEXT = pa.large_string()
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
 _ZONED = r".*:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)"
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -78,14 +78,14 @@ def from_text(text: pa.ChunkedArray, zone: str | None, formats: Sequence[str]) -
 def _by_format(text: pa.ChunkedArray, spelling: str) -> pa.ChunkedArray:
     """The cells that are in this format, as ISO text."""
     if spelling in EPOCH_UNITS:
-        return _from_epoch(text, EPOCH_UNITS[spelling]).cast(_TEXT)
+        return _from_epoch(text, EPOCH_UNITS[spelling]).cast(TEXT)
     if not _FIGURES_APART.fullmatch(spelling):
         return _by_pandas(text, spelling)
     # Arrow is ten times as fast. It takes 31 February for 3 March, 60 seconds for a minute and 24 for a year.
     quick = pc.strptime(text, spelling, "s", error_is_null=True)
     sure = to_mask(pc.greater(pc.day(quick), 3)) & to_mask(pc.greater(pc.year(quick), 999))
     sure &= to_mask(pc.greater(pc.second(quick), 1)) | ("%S" not in spelling)
-    return patched(quick.cast(_TEXT), ~sure, _by_pandas(text.filter(~sure), spelling))
+    return patched(quick.cast(TEXT), ~sure, _by_pandas(text.filter(~sure), spelling))
 
 
 def _by_pandas(text: pa.ChunkedArray, spelling: str) -> pa.ChunkedArray:
@@ -96,7 +96,7 @@ def _by_pandas(text: pa.ChunkedArray, spelling: str) -> pa.ChunkedArray:
         parsed = pd.to_datetime(distinct.to_pandas(), format=spelling, errors="coerce", utc="%z" in spelling.lower())
     except ValueError as error:
         raise UsageError(f"The date format {spelling!r} cannot be used: {error}") from None
-    return pa.chunked_array([pa.array(parsed)]).cast(_TEXT).take(pc.index_in(text, value_set=distinct))
+    return pa.chunked_array([pa.array(parsed)]).cast(TEXT).take(pc.index_in(text, value_set=distinct))
 
 
 def _from_epoch(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
@@ -112,7 +112,7 @@ def _respell(text: pa.ChunkedArray, positions: Mask) -> pa.ChunkedArray:
     """Other spellings as ISO text."""
     encoded = text.combine_chunks().dictionary_encode()
     distinct = pc.utf8_lower(pc.replace_substring_regex(encoded.dictionary, "[\u00a0\u202f]", " "))
-    iso = pa.nulls(len(distinct), _TEXT)
+    iso = pa.nulls(len(distinct), TEXT)
     for spelling in _SPELLINGS:
         found = pc.extract_regex(distinct, f"^{_WEEKDAY}{spelling}{_CLOCK}$")
         if found.null_count == len(found):
@@ -146,12 +146,12 @@ def _month_is_first(fields: dict[str, pa.Array], cells: Mask, positions: Mask) -
 
 def _assemble(fields: dict[str, pa.Array]) -> pa.Array:
     def given(name: str, otherwise: str) -> pa.Array:
-        return pc.if_else(pc.equal(fields[name], ""), pa.scalar(otherwise, _TEXT), fields[name])
+        return pc.if_else(pc.equal(fields[name], ""), pa.scalar(otherwise, TEXT), fields[name])
 
     def two_digits(values: pa.Array) -> pa.Array:
-        return pc.utf8_lpad(values.cast(_TEXT), 2, "0")
+        return pc.utf8_lpad(values.cast(TEXT), 2, "0")
 
-    month = pa.array(_MONTH_WORDS.values()).take(pc.index_in(fields["month"], pa.array(_MONTH_WORDS, _TEXT)))
+    month = pa.array(_MONTH_WORDS.values()).take(pc.index_in(fields["month"], pa.array(_MONTH_WORDS, TEXT)))
     hour = given("hour", "0").cast(pa.int64()).fill_null(0).to_numpy()
     morning, afternoon = (to_mask(pc.starts_with(fields["half"], letter)) for letter in "ap")
     on_dial = morning | afternoon
