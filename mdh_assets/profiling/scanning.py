@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from mdh_assets.profiling.column_profile import MAX_LABELS, STEPS, TOPS, ColumnProfile, Kind, commonest_first
 from mdh_assets.tables import arrow
+from mdh_assets.tables.formatting import TEXT
 
 Array = np.ndarray[Any, Any]
 _MIN_LABEL_ROWS = 5
@@ -112,7 +113,7 @@ def _of_cells(sample: pa.Array, count: int, kind: Kind) -> dict[str, Any]:
     found["tops"] = tuple((np.sort(counts)[::-1].cumsum()[np.minimum(TOPS, len(counts)) - 1] / len(sample)).tolist())
     if kind == "text" and _are_codes(values, unique=len(values) > 0.9 * len(sample)):
         return found | {"kind": "code"}
-    return found | _labels(counts, lambda: values.cast(pa.large_string()).to_pylist())
+    return found | _labels(counts, lambda: values.cast(TEXT).to_pylist())
 
 
 def _are_codes(values: pa.Array, unique: bool) -> bool:

@@ -14,9 +14,7 @@ import pyarrow.compute as pc
 
 from mdh_assets.core.names import as_names
 from mdh_assets.steps.columns import (
-    TEXT,
     Numbers,
-    Step,
     argsort,
     arrow_of,
     column_of,
@@ -26,6 +24,8 @@ from mdh_assets.steps.columns import (
     taken,
     with_columns,
 )
+from mdh_assets.steps.execution import Step
+from mdh_assets.tables.formatting import TEXT
 
 
 def dedupe(columns: str | Sequence[str] | None = None, keep: Literal["first", "last", False] = "first") -> Step:

@@ -13,10 +13,9 @@ import pyarrow.compute as pc
 
 from mdh_assets.core.errors import UsageError, suggest
 from mdh_assets.tables import formatting, frames
+from mdh_assets.tables.formatting import TEXT
 
-Step = Callable[[pd.DataFrame], pd.DataFrame]
 Numbers = np.ndarray[Any, Any]
-TEXT = pa.large_string()
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SLICE_ROWS = 32_768
 

@@ -14,9 +14,7 @@ import pyarrow.compute as pc
 
 from mdh_assets.steps.columns import (
     NANOSECONDS,
-    TEXT,
     Numbers,
-    Step,
     argsort,
     arrow_of,
     by_slices,
@@ -27,6 +25,8 @@ from mdh_assets.steps.columns import (
     taken,
     with_columns,
 )
+from mdh_assets.steps.execution import Step
+from mdh_assets.tables.formatting import TEXT
 
 
 def sessionize(

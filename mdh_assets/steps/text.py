@@ -9,8 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mdh_assets.steps.columns import TEXT, Step, arrow_of, by_slices, column_of, require, with_columns
+from mdh_assets.steps.columns import arrow_of, by_slices, column_of, require, with_columns
+from mdh_assets.steps.execution import Step
 from mdh_assets.tables import arrow, frames
+from mdh_assets.tables.formatting import TEXT
 
 
 def normalize_text(

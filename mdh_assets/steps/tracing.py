@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from mdh_assets.core.records import Origin
 from mdh_assets.tables import arrow, frames, row_numbers
+from mdh_assets.tables.formatting import TEXT
 from mdh_assets.tables.masks import Mask, to_mask
 
 UNKNOWN = -1
@@ -27,7 +28,7 @@ def places(raw: pa.Table, origins: Sequence[Origin], trace: Mask) -> tuple[pa.Ar
             numbers[start : start + origin.rows] = row_numbers.decode(origin.numbering)
         start += origin.rows
     known = pa.array(trace, mask=trace == UNKNOWN)
-    return pa.array([*files, None], pa.large_string()).take(pa.array(which).take(known)), pa.array(numbers).take(known)
+    return pa.array([*files, None], TEXT).take(pa.array(which).take(known)), pa.array(numbers).take(known)
 
 
 def found_again(rows: pa.Table, typed: pa.Table, key: Sequence[str]) -> Mask:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mdh_assets.tables import categories
 from mdh_assets.tables.arrow import annotate, build, cast, is_text, needs_mask, notes
-from mdh_assets.tables.formatting import column_as_text
+from mdh_assets.tables.formatting import TEXT, column_as_text
 from mdh_assets.tables.widening import common_type
 
 
@@ -49,7 +49,7 @@ def merge_schemas(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, list[str]]:
         if common is None:
             conflicts.append(name)
             nested = any(pa.types.is_nested(field.type) for field in typed)
-            merged = annotate(pa.field(name, pa.large_string()), was_nested=nested or None)
+            merged = annotate(pa.field(name, TEXT), was_nested=nested or None)
         elif all(categories.of_field(field) is not None for field in typed):
             known = pa.chunked_array([categories.of_field(field).cast(merged.type) for field in typed]).unique()  # type: ignore[union-attr]
             merged = categories.with_categories(merged, known, categories.is_ordered(merged))

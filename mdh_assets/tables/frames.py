@@ -12,6 +12,7 @@ import pyarrow as pa
 from mdh_assets.core.errors import UsageError
 from mdh_assets.tables import categories
 from mdh_assets.tables.arrow import annotate, build, index_names, is_list, needs_mask, notes, type_name
+from mdh_assets.tables.formatting import TEXT
 
 _MASKED = {
     pa.bool_(): pd.BooleanDtype(),
@@ -73,7 +74,7 @@ def _from_arrow(name: str, values: pa.ChunkedArray) -> tuple[pa.Field, Any]:
         known = values.unify_dictionaries().combine_chunks().dictionary.drop_null()
         field, plain = _from_arrow(name, values.cast(values.type.value_type))
         return categories.with_categories(field, known, values.type.ordered), plain
-    plainer = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.date64(): pa.date32()}
+    plainer = {pa.string_view(): TEXT, pa.binary_view(): pa.large_binary(), pa.date64(): pa.date32()}
     values = values.cast(plainer[values.type]) if values.type in plainer else values
     return pa.field(name, values.type), values
 
@@ -91,7 +92,7 @@ def _from_series(name: str, series: pd.Series) -> tuple[pa.Field, Any]:
         return annotate(field, dtype="arrow"), values
     if isinstance(dtype, pd.StringDtype):
         kind = "string" if dtype.na_value is pd.NA else None
-        return annotate(field.with_type(pa.large_string()), dtype=kind), values.cast(pa.large_string())
+        return annotate(field.with_type(TEXT), dtype=kind), values.cast(TEXT)
     if pd.api.types.is_object_dtype(dtype):
         return _from_objects(field, series, values), values
     return annotate(field, dtype="masked" if dtype == _MASKED.get(field.type, "") else None), values

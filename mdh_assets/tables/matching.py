@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mdh_assets.tables import arrow, formatting, widening
+from mdh_assets.tables.formatting import TEXT
 
 Vector = np.ndarray[Any, Any]
 Pair = tuple[pa.ChunkedArray, pa.ChunkedArray]
@@ -79,7 +80,7 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if is_a.is_floating(type_):
         return column.cast(pa.float64())
     if arrow.is_text(type_):
-        return column.cast(pa.large_string())
+        return column.cast(TEXT)
     if arrow.is_bytes(type_) or is_a.is_fixed_size_binary(type_):
         return column.cast(pa.large_binary())
     if is_a.is_date(type_):

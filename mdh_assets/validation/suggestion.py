@@ -15,6 +15,7 @@ from mdh_assets.parsing.coercer import Coercer
 from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.steps.row_tracker import RowTracker
 from mdh_assets.tables import arrow
+from mdh_assets.tables.formatting import TEXT
 from mdh_assets.tables.masks import matches, trimmed
 from mdh_assets.validation.contract import Contract
 
@@ -108,7 +109,7 @@ def _as_times(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
     dated = r"\d{4}-\d\d-\d\d.*"
     if matches(text, dated).sum() + text.null_count < len(text):
         return None
-    return times.infer(text.cast(pa.large_string()), ())
+    return times.infer(text.cast(TEXT), ())
 
 
 def _categories(name: str, values: pa.ChunkedArray) -> list[str] | None:
