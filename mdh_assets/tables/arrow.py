@@ -1,7 +1,18 @@
-"""The Arrow tables that the layers pass to each other: their logical types, their notes and their text.
+"""Basic operations on Arrow tables: tests and names of types, casts, and notes.
 
-A table holds plain values. What pandas needs to rebuild the same frame (the kind of dtype, a
-categorical's categories, the index) travels as notes in the schema's metadata.
+A table holds plain values. What pandas needs to rebuild the same frame, such as the kind of dtype, travels as "notes",
+which are JSON in the metadata of a field or of the schema. Notes are stored, so their names must not change.
+
+The notes of a field:
+    dtype: The kind of pandas dtype: "masked", "string", "arrow", "category", "object" or "arrays".
+    ordered: Whether the categories are ordered.
+    missing: What stood for null in a column of objects, such as "nan".
+    untyped: The column is a source's text that is still to be parsed. The value names the kind of file.
+    was_nested: The column is JSON text, because the nested types of the tables that were joined disagreed.
+
+The notes of a schema:
+    index: The columns that form the frame's index.
+    columns_name: The frame's `columns.name`.
 """
 
 from __future__ import annotations
@@ -16,23 +27,23 @@ import pyarrow.compute as pc
 
 from mdh_assets.core.errors import UsageError
 
-_NOTES = b"mdh"
+_NOTES_KEY = b"mdh"
 CATEGORIES_KEY = b"mdh.categories"
 # pyarrow.dataset adds columns of these names to every scan.
-_RESERVED = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
+_RESERVED_NAMES = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
 
 
 def notes(holder: pa.Field | pa.Schema) -> dict[str, Any]:
-    saved = (holder.metadata or {}).get(_NOTES)
+    saved = (holder.metadata or {}).get(_NOTES_KEY)
     return dict(json.loads(saved)) if saved else {}
 
 
 def annotate(holder: Any, **changes: Any) -> Any:
-    """A field or schema with some notes changed. None removes a note."""
+    """Return the field or schema with some notes changed. A value of None removes that note."""
     kept = {name: value for name, value in (notes(holder) | changes).items() if value is not None}
     metadata = {name: value for name, value in (holder.metadata or {}).items() if name == CATEGORIES_KEY}
     if kept:
-        metadata[_NOTES] = json.dumps(kept, sort_keys=True).encode()
+        metadata[_NOTES_KEY] = json.dumps(kept, sort_keys=True).encode()
     return holder.with_metadata(metadata) if metadata else holder.remove_metadata()
 
 
@@ -57,7 +68,13 @@ def is_list(type_: pa.DataType) -> bool:
 
 
 def type_name(type_: pa.DataType) -> str:
-    """The logical type, whatever its layout in memory. Digests include these names: never respell one."""
+    """Return the name of the logical type, such as "string" for both `string` and `large_string`.
+
+    Digests include these names, so never change one.
+
+    Raises:
+        TypeError: The type cannot be stored.
+    """
     kinds = pa.types
     if is_text(type_):
         return "string"
@@ -86,9 +103,9 @@ def type_name(type_: pa.DataType) -> str:
 
 
 def build(columns: Sequence[tuple[pa.Field, Any]], like: pa.Schema | None = None) -> pa.Table:
-    """A table of these columns, with the table-wide notes of `like`."""
+    """Return a table of these fields and values. Its schema takes the notes of the schema `like`."""
     for field, _ in columns:
-        if field.name in _RESERVED:
+        if field.name in _RESERVED_NAMES:
             raise UsageError(f"Arrow reserves the column name {field.name!r}, and could not read it back. Rename it.")
     fields = [
         annotate(field, dtype="masked") if values.null_count and needs_mask(field) else field
@@ -99,41 +116,49 @@ def build(columns: Sequence[tuple[pa.Field, Any]], like: pa.Schema | None = None
 
 
 def with_fields(table: pa.Table, fields: Sequence[pa.Field], like: pa.Schema | None = None) -> pa.Table:
-    """The same values, under other names or notes."""
+    """Return the table's values under other fields. Its schema takes the notes of the schema `like`."""
     return build(list(zip(fields, table.columns, strict=True)), like)
 
 
 def needs_mask(field: pa.Field) -> bool:
-    """Whether pandas would make floats or objects of this column, if it had a null."""
+    """Return whether a null would make pandas turn this column of integers or booleans into floats or objects."""
     return (pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)) and "dtype" not in notes(field)
 
 
 def cast(column: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray:
-    """Arrow's own cast breaks a list that has the type null inside it, even if nothing changes."""
-    return pa.chunked_array([_cast(chunk, type_) for chunk in column.chunks], type_)
+    """Cast a column to a type, giving a struct nulls for the members that it lacks.
+
+    Arrow's own cast corrupts a list that has the type null inside it, even if the type does not change.
+    """
+    return pa.chunked_array([_cast_chunk(chunk, type_) for chunk in column.chunks], type_)
 
 
-def _cast(values: pa.Array, type_: pa.DataType) -> pa.Array:
+def _cast_chunk(values: pa.Array, type_: pa.DataType) -> pa.Array:
     if values.type == type_:
         return values
     if pa.types.is_null(values.type):
         return pa.nulls(len(values), type_)
     if pa.types.is_struct(type_):
-        held = dict(zip(values.type.names, values.flatten(), strict=True))
-        members = [_cast(held.get(field.name, pa.nulls(len(values))), field.type) for field in type_]
+        given_members = dict(zip(values.type.names, values.flatten(), strict=True))
+        members = [_cast_chunk(given_members.get(field.name, pa.nulls(len(values))), field.type) for field in type_]
         return pa.StructArray.from_arrays(members, fields=list(type_), mask=values.is_null())
     if isinstance(type_, pa.ListType | pa.LargeListType):
         offsets = np.append(0, pc.list_value_length(values).fill_null(0).to_numpy().cumsum())
-        kind = pa.ListArray if pa.types.is_list(type_) else pa.LargeListArray
-        return kind.from_arrays(offsets, _cast(values.flatten(), type_.value_type), type_, mask=values.is_null())
+        list_class = pa.ListArray if pa.types.is_list(type_) else pa.LargeListArray
+        return list_class.from_arrays(
+            offsets, _cast_chunk(values.flatten(), type_.value_type), type_, mask=values.is_null()
+        )
     return values.cast(type_)
 
 
 def offsets_and_data(chunk: pa.Array) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
-    """A text or binary array's own bytes, and where in them each value starts and the last one ends."""
+    """Return the offsets and the bytes of a text or binary array, without copying the bytes.
+
+    For `["ab", "c"]` they are `[0, 2, 3]` and `abc`, even if the array is a slice of a longer one.
+    """
     _, offsets, data = chunk.buffers()
     if not len(chunk):
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-    wide = pa.types.is_large_string(chunk.type) or pa.types.is_large_binary(chunk.type)
-    bounds = np.frombuffer(offsets, np.int64 if wide else np.int32, chunk.offset + len(chunk) + 1)[chunk.offset :]
+    is_large = pa.types.is_large_string(chunk.type) or pa.types.is_large_binary(chunk.type)
+    bounds = np.frombuffer(offsets, np.int64 if is_large else np.int32, chunk.offset + len(chunk) + 1)[chunk.offset :]
     return bounds - bounds[0], np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]

@@ -18,7 +18,7 @@ def of_field(field: pa.Field) -> pa.Array | None:
 
 
 def with_categories(field: pa.Field, values: pa.Array, ordered: bool) -> pa.Field:
-    """Return the field as that of a categorical column with these categories."""
+    """Return the field marked as categorical, with `values` as its categories."""
     sink = pa.BufferOutputStream()
     batch = pa.record_batch([pa.concat_arrays([values.cast(field.type)])], names=["category"])
     with pa.ipc.new_stream(sink, batch.schema) as writer:

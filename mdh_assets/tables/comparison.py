@@ -1,6 +1,6 @@
-"""The rows that one table has and another has not, by key or by content.
+"""The rows that were added, removed or changed between two tables, matched by key or by content.
 
-Only the columns that both have are compared: a new column is a change of schema, not of every row.
+Only the columns that both tables have are compared, so a new column does not make every row a changed row.
 """
 
 from __future__ import annotations
@@ -17,9 +17,14 @@ from mdh_assets.tables.matching import Vector
 
 @dataclass(frozen=True)
 class Comparison:
-    """Row numbers. `removed` and `was` are of the earlier table; `added` and `changed` of the later one.
+    """How a later table differs from an earlier one, as positions of rows.
 
-    `was` and each mask in `columns` run parallel to `changed`.
+    Attributes:
+        added: The rows of the later table that have no match in the earlier one.
+        removed: The rows of the earlier table that have no match in the later one.
+        changed: The rows of the later table whose key matches, but whose other values differ.
+        was: For each changed row, its position in the earlier table.
+        columns: For each column with a change, a mask that says which of the changed rows differ in it.
     """
 
     added: Vector
@@ -30,42 +35,51 @@ class Comparison:
 
 
 def new_rows(before: pa.Table, after: pa.Table, key: Sequence[str]) -> pa.Table:
-    """The rows of `after` whose key is not in `before`. With no key, each row of `before` cancels one equal row."""
-    shared = _shared(before, after)
+    """Return the rows of `after` whose key is not in `before`.
+
+    Without a key, whole rows are matched one to one: a row that was there twice and is now there three times is new
+    once.
+    """
+    shared = _shared_columns(before, after)
     if not shared or not before.num_rows or set(key) - set(shared):
         return after
-    old, new = matching.kinds(before, after, key or shared)
-    return after.filter(~np.isin(new, old, kind="table") if key else matching.surplus(new, old))
+    old_codes, new_codes = matching.kinds(before, after, key or shared)
+    return after.filter(~np.isin(new_codes, old_codes, kind="table") if key else matching.surplus(new_codes, old_codes))
 
 
 def compare(before: pa.Table, after: pa.Table, key: Sequence[str]) -> Comparison:
-    """The key must be unique in each table. With no key, rows are added or removed but never changed."""
-    shared, none = _shared(before, after), np.zeros(0, np.int64)
+    """Return how `after` differs from `before`.
+
+    The key must be unique in each table. Without a key, rows are added or removed but never changed.
+    """
+    shared, no_rows = _shared_columns(before, after), np.zeros(0, np.int64)
     if not shared:
-        return Comparison(np.arange(after.num_rows), np.arange(before.num_rows), none, none, {})
-    old, new = matching.kinds(before, after, key or shared)
-    added, removed = (np.flatnonzero(matching.surplus(*sides)) for sides in ((new, old), (old, new)))
+        return Comparison(np.arange(after.num_rows), np.arange(before.num_rows), no_rows, no_rows, {})
+    old_codes, new_codes = matching.kinds(before, after, key or shared)
+    added, removed = (
+        np.flatnonzero(matching.surplus(*sides)) for sides in ((new_codes, old_codes), (old_codes, new_codes))
+    )
     if not key:
-        return Comparison(added, removed, none, none, {})
-    row_of = np.full(len(old) + len(new), -1)
-    row_of[old] = np.arange(len(old))
-    kept = np.flatnonzero(row_of[new] >= 0)
-    was = row_of[new[kept]]
+        return Comparison(added, removed, no_rows, no_rows, {})
+    old_row_of_code = np.full(len(old_codes) + len(new_codes), -1)
+    old_row_of_code[old_codes] = np.arange(len(old_codes))
+    matched = np.flatnonzero(old_row_of_code[new_codes] >= 0)
+    was = old_row_of_code[new_codes[matched]]
     masks = {
         name: mask
         for name in shared
-        if name not in key and (mask := matching.differs(before[name].take(was), after[name].take(kept))).any()
+        if name not in key and (mask := matching.differs(before[name].take(was), after[name].take(matched))).any()
     }
-    changed = np.logical_or.reduce([np.zeros(len(kept), bool), *masks.values()])
-    return Comparison(added, removed, kept[changed], was[changed], {name: masks[name][changed] for name in masks})
+    changed = np.logical_or.reduce([np.zeros(len(matched), bool), *masks.values()])
+    return Comparison(added, removed, matched[changed], was[changed], {name: masks[name][changed] for name in masks})
 
 
 def repeats(table: pa.Table, key: Sequence[str]) -> pa.Table:
-    """The rows whose key another row has too."""
-    kinds, _ = matching.kinds(table, table.slice(0, 0), key)
-    return table.filter(np.bincount(kinds)[kinds] > 1)
+    """Return the rows that share their key with another row."""
+    codes, _ = matching.kinds(table, table.slice(0, 0), key)
+    return table.filter(np.bincount(codes)[codes] > 1)
 
 
-def _shared(before: pa.Table, after: pa.Table) -> list[str]:
+def _shared_columns(before: pa.Table, after: pa.Table) -> list[str]:
     known = set(before.column_names)
     return [name for name in after.column_names if name in known]

@@ -1,4 +1,4 @@
-"""Tables one below the other, and the schema that reads them all."""
+"""Concatenation of tables whose schemas differ, as those of several files or partitions may."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mdh_assets.tables.widening import common_type
 
 
 def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
-    """Tables one below the other, joined by column name. A column whose types disagree becomes text."""
+    """Return the rows of all the tables, with columns matched by name. A column whose types disagree becomes text."""
     if len(tables) == 1:
         return tables[0]
     schema, _ = merge_schemas([table.schema for table in tables])
@@ -23,7 +23,7 @@ def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
 
 
 def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The table in a schema that `merge_schemas` gave."""
+    """Return the table cast to a schema from `merge_schemas`. A column that the table lacks is filled with nulls."""
 
     def column(field: pa.Field) -> pa.ChunkedArray:
         if table.schema.get_field_index(field.name) < 0:
@@ -34,7 +34,7 @@ def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def merge_schemas(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, list[str]]:
-    """One schema that reads them all, and the columns that are text in it because their types disagree."""
+    """Return a schema that fits all the tables, and the names of the columns that became text as their types clash."""
     if len(schemas) == 1:
         return schemas[0], []
     by_name: dict[str, list[pa.Field]] = {}
@@ -42,8 +42,8 @@ def merge_schemas(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, list[str]]:
         for field in schema:
             by_name.setdefault(field.name, []).append(field)
     fields, conflicts = [], []
-    for name, same in by_name.items():
-        typed = [field for field in same if field.type != pa.null()] or same
+    for name, same_name in by_name.items():
+        typed = [field for field in same_name if field.type != pa.null()] or same_name
         common = common_type([field.type for field in typed])
         merged = typed[0].with_type(common or pa.null())
         if common is None:
@@ -55,6 +55,6 @@ def merge_schemas(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, list[str]]:
             merged = categories.with_categories(merged, known, categories.is_ordered(merged))
         elif categories.of_field(merged) is not None:
             merged = merged.remove_metadata()
-        gaps = len(typed) < len(schemas) or any(notes(field).get("dtype") == "masked" for field in typed)
-        fields.append(annotate(merged, dtype="masked") if gaps and needs_mask(merged) else merged)
+        may_have_nulls = len(typed) < len(schemas) or any(notes(field).get("dtype") == "masked" for field in typed)
+        fields.append(annotate(merged, dtype="masked") if may_have_nulls and needs_mask(merged) else merged)
     return annotate(pa.schema(fields), **(notes(schemas[0]) if schemas else {})), conflicts

@@ -1,6 +1,7 @@
-"""Content identity: SHA-256 over the logical schema and the values in row order.
+"""Digests, which identify content: SHA-256 over the logical schema and the values in row order.
 
-Every byte that is hashed here is part of the stored format, which docs/versions.md describes.
+The same rows have the same digest however they are laid out in memory. Digests are stored, so every byte that is hashed
+here is part of the stored format and must not change.
 """
 
 from __future__ import annotations
@@ -22,37 +23,43 @@ def of_json(value: Any) -> str:
 
 
 def logical(schema: pa.Schema) -> list[list[str]]:
+    """Return the name and the logical type of each column."""
     return [[field.name, arrow.type_name(field.type)] for field in schema]
 
 
 def of_schema(schema: pa.Schema) -> str:
-    """Unlike a digest of content, this sees the notes that decide which dtypes a reader gets.
+    """Return the id of a schema, which is two hashes joined by a dash.
 
-    The part before the dash covers only names and types, and is the schema's fingerprint.
+    The first covers only names and types, and is the schema's fingerprint. The second also covers the notes and the
+    categories, which decide the dtypes that a reader gets. A digest of content ignores those.
     """
-    dressing = [
+    notes_and_categories = [
         [arrow.notes(field), None if (known := categories.of_field(field)) is None else of_table(pa.table({"": known}))]
         for field in schema
     ]
-    return f"{of_json(logical(schema))[:16]}-{of_json([logical(schema), dressing, arrow.notes(schema)])[:32]}"
+    fingerprint = of_json(logical(schema))[:16]
+    return f"{fingerprint}-{of_json([logical(schema), notes_and_categories, arrow.notes(schema)])[:32]}"
 
 
 def of_table(table: pa.Table) -> str:
     sha = hashlib.sha256(of_json([logical(table.schema), table.num_rows]).encode())
     for column in table.columns:
-        _feed(sha, column)
+        _hash_column(sha, column)
     return sha.hexdigest()
 
 
 def of_manifest(schema: pa.Schema, part_digests: Iterable[str]) -> str:
+    """Return the digest of a table from the digests of its parts, in order."""
     return of_json(["parts", logical(schema), list(part_digests)])
 
 
-def of_partitions(slice_digests: dict[str, str]) -> str:
-    return of_json(["partitions", sorted(slice_digests.items())])
+def of_partitions(manifest_digests: dict[str, str]) -> str:
+    """Return the digest of a partitioned dataset from the digest of each partition, by key."""
+    return of_json(["partitions", sorted(manifest_digests.items())])
 
 
-def _feed(sha: Any, column: pa.ChunkedArray) -> None:
+def _hash_column(sha: Any, column: pa.ChunkedArray) -> None:
+    """Add a column to the hash: first where its nulls are, and then its other values."""
     kinds, type_ = pa.types, column.type
     sha.update(column.null_count.to_bytes(8, "little"))
     if column.null_count == len(column):
@@ -73,15 +80,15 @@ def _feed(sha: Any, column: pa.ChunkedArray) -> None:
             sha.update(data)
     elif arrow.is_list(type_):
         sha.update(pc.list_value_length(column).to_numpy().astype("<u4"))
-        _feed(sha, pc.list_flatten(column))
+        _hash_column(sha, pc.list_flatten(column))
     elif kinds.is_struct(type_):
         for child in column.flatten():
-            _feed(sha, child)
+            _hash_column(sha, child)
     elif kinds.is_boolean(type_):
         sha.update(np.packbits(column.to_numpy()))
     elif kinds.is_floating(type_):
         values = column.to_numpy()
-        # Processors disagree on the sign and payload of NaN.
+        # Processors disagree on the sign and payload of NaN, so every NaN is hashed as the same one.
         nan = np.isnan(values)
         sha.update(np.where(nan, values.dtype.type("nan"), values) if nan.any() else values)
     else:
@@ -90,6 +97,7 @@ def _feed(sha: Any, column: pa.ChunkedArray) -> None:
 
 
 def fixed_width_bytes(chunk: pa.Array) -> np.ndarray[Any, Any]:
+    """Return the bytes of an array whose values all have one width, without copying them."""
     width = chunk.type.byte_width
     return np.frombuffer(chunk.buffers()[1] or b"", np.uint8)[
         chunk.offset * width : (chunk.offset + len(chunk)) * width

@@ -111,6 +111,9 @@ def join_text(*pieces: str | pa.Array | pa.ChunkedArray) -> pa.Array | pa.Chunke
 
 
 def is_exactly(text: str, number: float) -> bool:
-    """Return whether the text is this float, printed to however many digits."""
+    """Return whether parsing the text as the float `number` lost no digit.
+
+    For the float 0.1, both `0.1` and `0.10000000000000001` pass, as each is that float printed to some precision.
+    """
     written = Decimal(text)
     return written in (Decimal(repr(number)), Decimal(f"{number:.{len(written.as_tuple().digits) - 1}e}"))

@@ -1,4 +1,4 @@
-"""Exact conversion between DataFrames and the Arrow tables that every other layer works on."""
+"""Exact conversion between users' DataFrames and the Arrow tables that the rest of the product works on."""
 
 from __future__ import annotations
 
@@ -14,19 +14,24 @@ from mdh_assets.tables import categories
 from mdh_assets.tables.arrow import annotate, build, index_names, is_list, needs_mask, notes, type_name
 from mdh_assets.tables.formatting import TEXT
 
-_MASKED = {
+_MASKED_DTYPES = {
     pa.bool_(): pd.BooleanDtype(),
     pa.float32(): pd.Float32Dtype(),
     pa.float64(): pd.Float64Dtype(),
     **{pa.type_for_alias(f"int{bits}"): pd.api.types.pandas_dtype(f"Int{bits}") for bits in (8, 16, 32, 64)},
     **{pa.type_for_alias(f"uint{bits}"): pd.api.types.pandas_dtype(f"UInt{bits}") for bits in (8, 16, 32, 64)},
 }
-_MISSING = {"nan": np.nan, "<NA>": pd.NA, "NaT": pd.NaT}
-_ONE_KIND = {"string", "bytes", "boolean", "integer", "floating", "empty"}
+_MISSING_MARKERS = {"nan": np.nan, "<NA>": pd.NA, "NaT": pd.NaT}
+# Arrow converts columns of objects exactly if pandas infers one of these kinds, so they need no check.
+_UNIFORM_KINDS = {"string", "bytes", "boolean", "integer", "floating", "empty"}
 
 
 def to_table(data: pd.DataFrame | pa.Table) -> pa.Table:
-    """The table for a user's frame or Arrow table, or an error naming the column that would not come back."""
+    """Convert a user's DataFrame or Arrow table to a table with notes, from which `to_frame` can rebuild it.
+
+    Raises:
+        UsageError: A column or the index would not read back as it is. The message says which.
+    """
     convert: Callable[[str, Any], tuple[pa.Field, Any]]
     if isinstance(data, pa.Table):
         named, convert, table_notes = list(zip(data.column_names, data.columns, strict=True)), _from_arrow, {}
@@ -55,7 +60,7 @@ def to_table(data: pd.DataFrame | pa.Table) -> pa.Table:
 
 
 def _index_columns(frame: pd.DataFrame) -> list[tuple[str, pd.Series]]:
-    """The named levels. An unnamed integer level only numbers the rows, and is not stored."""
+    """Return the named levels of the index. An unnamed level of integers only numbers the rows, and is not stored."""
     levels = []
     for position, name in enumerate(frame.index.names):
         level = frame.index.get_level_values(position)
@@ -94,35 +99,36 @@ def _from_series(name: str, series: pd.Series) -> tuple[pa.Field, Any]:
         kind = "string" if dtype.na_value is pd.NA else None
         return annotate(field.with_type(TEXT), dtype=kind), values.cast(TEXT)
     if pd.api.types.is_object_dtype(dtype):
-        return _from_objects(field, series, values), values
-    return annotate(field, dtype="masked" if dtype == _MASKED.get(field.type, "") else None), values
+        return _annotate_objects(field, series, values), values
+    return annotate(field, dtype="masked" if dtype == _MASKED_DTYPES.get(field.type, "") else None), values
 
 
-def _from_objects(field: pa.Field, series: pd.Series, values: pa.ChunkedArray) -> pa.Field:
+def _annotate_objects(field: pa.Field, series: pd.Series, values: pa.ChunkedArray) -> pa.Field:
+    """Return the field with the notes for a column of objects, or raise if its values would read back changed."""
     cells = series.to_numpy()
     absent = values.is_null().to_numpy()
     present = cells[~absent]
     kind = "object"
     if len(present) and isinstance(present[0], np.ndarray):
         kind = "arrays"
-    elif pd.api.types.infer_dtype(present) not in _ONE_KIND:
-        back = values.drop_null().to_pylist()
-        if back != present.tolist() or len({getattr(cell, "tzinfo", None) for cell in present}) > 1:
+    elif pd.api.types.infer_dtype(present) not in _UNIFORM_KINDS:
+        read_back = values.drop_null().to_pylist()
+        if read_back != present.tolist() or len({getattr(cell, "tzinfo", None) for cell in present}) > 1:
             raise ValueError("Its values would read back changed, as tuples, sets and dicts with differing keys do.")
     missing = str(cells[absent.argmax()]) if absent.any() else None
-    return annotate(field, dtype=kind, missing=missing if missing in _MISSING else None)
+    return annotate(field, dtype=kind, missing=missing if missing in _MISSING_MARKERS else None)
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
-    """The frame that `to_table` was given. Its arrays are the caller's to change."""
-    special = {
+    """Rebuild the DataFrame that `to_table` was given. The caller may change it without changing the table."""
+    converted = {
         field.name: pd.Series(values, dtype=values.dtype, copy=False)
         for field, column in zip(table.schema, table.columns, strict=True)
         if (values := _to_array(field, column)) is not None
     }
-    frame = table.select([name for name in table.column_names if name not in special]).to_pandas(ignore_metadata=True)
-    if special:
-        frame = pd.concat([frame, pd.DataFrame(special, copy=False)], axis=1)[table.column_names]
+    frame = table.select([name for name in table.column_names if name not in converted]).to_pandas(ignore_metadata=True)
+    if converted:
+        frame = pd.concat([frame, pd.DataFrame(converted, copy=False)], axis=1)[table.column_names]
     if index := index_names(table.schema):
         frame = frame.set_index(index)
     frame.columns.name = notes(table.schema).get("columns_name")
@@ -130,7 +136,7 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
 
 
 def _to_array(field: pa.Field, column: pa.ChunkedArray) -> Any:
-    """The pandas array for a column, or None where Arrow's own conversion is exact."""
+    """Return the pandas array for a column, or None if Arrow's own conversion gives the right one."""
     noted = notes(field)
     kind = noted.get("dtype")
     if (known := categories.of_field(field)) is not None:
@@ -143,18 +149,19 @@ def _to_array(field: pa.Field, column: pa.ChunkedArray) -> Any:
     if kind == "string":
         return pd.StringDtype().__from_arrow__(column)
     if kind == "masked" or (column.null_count and needs_mask(field)):
-        return _MASKED[field.type].__from_arrow__(column)
-    vectors = is_list(field.type) and pa.types.is_floating(field.type.value_type)
-    if kind == "object" or (kind is None and pa.types.is_nested(field.type) and not vectors):
+        return _MASKED_DTYPES[field.type].__from_arrow__(column)
+    # Lists of floats stay NumPy arrays, as Arrow gives them. Other nested values become Python lists and dicts.
+    is_embedding = is_list(field.type) and pa.types.is_floating(field.type.value_type)
+    if kind == "object" or (kind is None and pa.types.is_nested(field.type) and not is_embedding):
         cells = np.fromiter(column.to_pylist(), dtype=object, count=len(column))
         if "missing" in noted:
-            cells[column.is_null().to_numpy()] = _MISSING[noted["missing"]]
+            cells[column.is_null().to_numpy()] = _MISSING_MARKERS[noted["missing"]]
         return cells
     return None
 
 
 def to_arrow(table: pa.Table) -> pa.Table:
-    """A table for users: categoricals are dictionaries again, and the notes are gone."""
+    """Return the table as users get it, with categorical columns as dictionary arrays and without notes."""
     columns = {}
     for field, column in zip(table.schema, table.columns, strict=True):
         if (known := categories.of_field(field)) is not None:

@@ -1,4 +1,4 @@
-"""The one type that holds the values of several types, such as float64 for int64 and float64."""
+"""Widening: finding one type that holds the values of several types, such as float64 for int64 and float64."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def widen(columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray] | None:
 
 
 def common_type(types: Sequence[pa.DataType], promote: bool = False) -> pa.DataType | None:
-    """Return the one type that holds them all, or None.
+    """Return one type that can stand for all of `types`, or None if there is none.
 
     At any depth, a null or a missing member of a struct takes the type that the others have. With `promote`, numbers
     and times of different widths get a common type too. Not every value survives that, so `widen` checks them.

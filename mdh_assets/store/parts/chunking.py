@@ -1,7 +1,13 @@
-"""Where a table is cut into parts.
+"""Content-defined chunking, which splits a table into the parts that are stored.
 
-The rows' values decide, so that an append, or an inserted or deleted range, moves only nearby cuts.
-Digests are taken over parts, which makes every constant here part of the stored format.
+If parts ended every N rows, inserting one row would change every later part. Here the values of the rows decide where a
+part ends, so an edit changes only the parts near it, and versions share the others.
+
+1. Each row gets a weight, which is about its size in bytes.
+2. A hash of each row decides whether a part may end after it. Such a place is a candidate.
+3. A part ends at the first candidate past the minimum weight, or else at the maximum weight.
+
+A table's digest is taken over its parts, so the constants and the hash here are part of the stored format.
 """
 
 from __future__ import annotations
@@ -16,92 +22,109 @@ import pyarrow.compute as pc
 from mdh_assets.tables import arrow
 from mdh_assets.tables.digest import fixed_width_bytes
 
-Words = np.ndarray[Any, Any]
+Integers = np.ndarray[Any, Any]
 
-# A row weighs its bytes, but at least this. Parts thus average 24,576 rows or 48 MiB, whichever is less.
-_LEAST_WEIGHT = 2**11
-_SMALLEST, _MEAN_GAP, _LARGEST = 2**24, 2**25, 2**28
+# A part weighs 16 + 32 = 48 MiB on average. With this minimum for a row, that is at most 24,576 rows.
+_MIN_ROW_WEIGHT = 2**11
+_MIN_PART_WEIGHT = 2**24
+_MEAN_WEIGHT_BETWEEN_CANDIDATES = 2**25
+_MAX_PART_WEIGHT = 2**28
 _COLUMNS_HASHED = 8
-_MIX = np.uint64(0x9E3779B97F4A7C15)
-# Rows are hashed in blocks that fit the processor's cache. The size has no effect on the cuts.
-_BLOCK = 2**16
-_WINDOW = 8
+# 2**64 divided by the golden ratio, the usual multiplier for spreading bits.
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+# Rows are hashed in blocks that fit the processor's cache. The size has no effect on the boundaries.
+_BLOCK_ROWS = 2**16
+# A row's hash covers this many rows, ending in itself, so each block overlaps the one before it.
+_WINDOW_ROWS = 8
 
 
 def split(table: pa.Table) -> list[pa.Table]:
-    """The table's parts. A table with no rows has one, so that its schema can be read from a file."""
+    """Return the table's parts. A table with no rows has one part, so that its schema can be read from a file."""
     rows = table.num_rows
     if not rows:
         return [table]
-    weights = _weights(table)
-    total = np.cumsum(weights)
-    bounds = [0]
-    ends = _possible_ends(table, weights) if total[-1] > _SMALLEST else np.zeros(0, np.int64)
-    while (start := bounds[-1]) < rows:
-        before = total[start - 1] if start else 0
-        earliest, latest = np.searchsorted(total, [before + _SMALLEST, before + _LARGEST]) + 1
-        following = ends[np.searchsorted(ends, earliest) :]
-        bounds.append(int(min(rows, latest, *following[:1])))
-    return [table.slice(start, end - start) for start, end in pairwise(bounds)]
+    weights = _row_weights(table)
+    cumulative = np.cumsum(weights)
+    boundaries = [0]
+    candidates = _candidate_boundaries(table, weights) if cumulative[-1] > _MIN_PART_WEIGHT else np.zeros(0, np.int64)
+    while (start := boundaries[-1]) < rows:
+        weight_before = cumulative[start - 1] if start else 0
+        earliest, latest = (
+            np.searchsorted(cumulative, [weight_before + _MIN_PART_WEIGHT, weight_before + _MAX_PART_WEIGHT]) + 1
+        )
+        following = candidates[np.searchsorted(candidates, earliest) :]
+        boundaries.append(int(min(rows, latest, *following[:1])))
+    return [table.slice(start, end - start) for start, end in pairwise(boundaries)]
 
 
-def _weights(table: pa.Table) -> Words:
+def _row_weights(table: pa.Table) -> Integers:
+    """Return each row's weight: 8 for each cell and each item of a list, plus its bytes of text and binary values."""
     weights = np.full(table.num_rows, 8 * table.num_columns, np.int64)
     for column in table.columns:
         if arrow.is_text(column.type) or arrow.type_name(column.type) == "binary":
             weights += pc.binary_length(column).fill_null(0).to_numpy()
         elif arrow.is_list(column.type):
             weights += 8 * pc.list_value_length(column).fill_null(0).to_numpy()
-    return np.maximum(weights, _LEAST_WEIGHT, out=weights)
+    return np.maximum(weights, _MIN_ROW_WEIGHT, out=weights)
 
 
-def _possible_ends(table: pa.Table, weights: Words) -> Words:
-    """After which rows a part may end: each has a chance in proportion to its weight."""
-    spread = np.arange(_COLUMNS_HASHED) * max(table.num_columns, _COLUMNS_HASHED) // _COLUMNS_HASHED
-    sampled = table.select(spread[spread < table.num_columns].tolist())
-    ends = []
-    for start in range(0, table.num_rows, _BLOCK):
-        lead = min(start, _WINDOW)
-        block = sampled.slice(start - lead, _BLOCK + lead)
+def _candidate_boundaries(table: pa.Table, weights: Integers) -> Integers:
+    """Return the positions at which a part may end, in rising order.
+
+    For speed, only a few columns are hashed, spread evenly across the table.
+    """
+    positions = np.arange(_COLUMNS_HASHED) * max(table.num_columns, _COLUMNS_HASHED) // _COLUMNS_HASHED
+    hashed_columns = table.select(positions[positions < table.num_columns].tolist())
+    candidates = []
+    for start in range(0, table.num_rows, _BLOCK_ROWS):
+        overlap = min(start, _WINDOW_ROWS)
+        block = hashed_columns.slice(start - overlap, _BLOCK_ROWS + overlap)
         hashes = np.zeros(block.num_rows, np.uint64)
         for column in block.columns:
-            hashes += np.concatenate([_words(chunk) for chunk in column.chunks])
-            _stir(hashes)
-        # Taking in the rows before gives tables with few distinct rows enough variety to be cut.
+            hashes += np.concatenate([_cell_bits(chunk) for chunk in column.chunks])
+            _mix(hashes)
+        # A table with few distinct rows might have no candidate at all, so the 7 rows before are mixed in too.
         for distance in (1, 2, 4):
-            hashes[distance:] += hashes[:-distance] * _MIX
-            _stir(hashes)
-        draws = (hashes[lead:] >> np.uint64(32)).view(np.int64) & (_MEAN_GAP - 1)
-        ends.append(np.flatnonzero(draws < weights[start : start + _BLOCK]) + start + 1)
-    return np.concatenate(ends)
+            hashes[distance:] += hashes[:-distance] * _MULTIPLIER
+            _mix(hashes)
+        # A draw is uniform below the mean weight, so a row is a candidate with a chance of its weight / that mean.
+        draws = (hashes[overlap:] >> np.uint64(32)).view(np.int64) & (_MEAN_WEIGHT_BETWEEN_CANDIDATES - 1)
+        candidates.append(np.flatnonzero(draws < weights[start : start + _BLOCK_ROWS]) + start + 1)
+    return np.concatenate(candidates)
 
 
-def _stir(hashes: Words) -> None:
-    hashes *= _MIX
+def _mix(hashes: Integers) -> None:
+    """Scramble the hashes in place, so that similar values get unrelated hashes."""
+    hashes *= _MULTIPLIER
     hashes ^= hashes >> np.uint64(29)
 
 
-def _words(chunk: pa.Array) -> Words:
-    """64 bits that depend on each value alone: a number's bits, or a text's length and last 8 bytes."""
+def _cell_bits(chunk: pa.Array) -> Integers:
+    """Return 64 bits to hash for each cell: a number's own bits, or a text's length and last 8 bytes.
+
+    The bits depend only on the cell's value, and not on how the array is laid out in memory.
+    """
     type_ = chunk.type
-    words: Words
+    bits: Integers
     if pa.types.is_fixed_size_binary(type_):
         chunk = chunk.cast(type_ := pa.large_binary())
     if arrow.is_text(type_) or arrow.is_bytes(type_):
         offsets, data = arrow.offsets_and_data(chunk)
         lengths = np.diff(offsets).astype(np.uint64)
         padded = np.concatenate([np.zeros(8, np.uint8), data])
-        tails = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))[offsets[1:]]
-        words = (tails >> (64 - 8 * np.minimum(lengths, 8))) + lengths
+        # This view has an 8-byte integer ending at every byte. The shift drops bytes that belong to earlier values.
+        last_8_bytes = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))[offsets[1:]]
+        bits = (last_8_bytes >> (64 - 8 * np.minimum(lengths, 8))) + lengths
     elif pa.types.is_boolean(type_):
-        words = chunk.fill_null(False).to_numpy(zero_copy_only=False).astype(np.uint64)
+        bits = chunk.fill_null(False).to_numpy(zero_copy_only=False).astype(np.uint64)
     elif arrow.is_list(type_):
-        words = pc.list_value_length(chunk).fill_null(0).to_numpy().astype(np.uint64)
+        bits = pc.list_value_length(chunk).fill_null(0).to_numpy().astype(np.uint64)
     elif pa.types.is_nested(type_) or pa.types.is_null(type_):
-        words = np.zeros(len(chunk), np.uint64)
+        bits = np.zeros(len(chunk), np.uint64)
     else:
         width = min(type_.byte_width, 8)
-        words = fixed_width_bytes(chunk).view(f"<u{width}")[:: type_.byte_width // width].astype(np.uint64)
+        bits = fixed_width_bytes(chunk).view(f"<u{width}")[:: type_.byte_width // width].astype(np.uint64)
+    # The bytes behind a null are arbitrary, and those of NaN differ between processors.
     if chunk.null_count or pa.types.is_floating(type_):
-        words[chunk.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)] = 0
-    return words
+        bits[chunk.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)] = 0
+    return bits

@@ -1,4 +1,4 @@
-"""How a table is best written as Parquet."""
+"""The choice of Parquet encodings and statistics for the columns of a table."""
 
 from __future__ import annotations
 
@@ -11,28 +11,32 @@ import pyarrow.fs
 from mdh_assets.tables import arrow
 
 _SAMPLE_ROWS = 2048
-_PROSE_BYTES = 64
+_MAX_MEAN_BYTES_FOR_STATISTICS = 64
 
 
 def parquet_options(table: pa.Table) -> dict[str, Any]:
-    """Dictionaries where values repeat, deltas for other integers and times, and no ranges of prose or raw cells."""
+    """Return the options for Arrow's Parquet writer that suit the table, judged by its first rows.
+
+    A column whose values repeat gets dictionary encoding, and other integers and timestamps get delta encoding. Long
+    text and unparsed text get no statistics, because their minimum and maximum take room and seldom help a filter.
+    """
     sample = table.slice(0, _SAMPLE_ROWS)
-    repeating, deltas, ranged = [], {}, []
+    with_dictionary, encodings, with_statistics = [], {}, []
     nested = {field.name for field in sample.schema if pa.types.is_nested(field.type)}
     for field, column in zip(sample.schema, sample.columns, strict=True):
-        # Parquet calls the member b of the column a `a.b` too.
+        # To Parquet, `a.b` also names the member b of a nested column a, so a flat column of that name is skipped.
         if field.name.partition(".")[0] in nested or field.name in nested or field.type in (pa.null(), pa.float16()):
             continue
         if pc.count_distinct(column).as_py() < 0.6 * sample.num_rows:
-            repeating.append(field.name)
+            with_dictionary.append(field.name)
         elif pa.types.is_signed_integer(field.type) or pa.types.is_timestamp(field.type):
-            deltas[field.name] = "DELTA_BINARY_PACKED"
-        if "untyped" not in arrow.notes(field) and column.nbytes <= _PROSE_BYTES * sample.num_rows:
-            ranged.append(field.name)
+            encodings[field.name] = "DELTA_BINARY_PACKED"
+        if "untyped" not in arrow.notes(field) and column.nbytes <= _MAX_MEAN_BYTES_FOR_STATISTICS * sample.num_rows:
+            with_statistics.append(field.name)
     return {
         "compression": "zstd",
-        "use_dictionary": repeating,
-        "column_encoding": deltas,
-        "write_statistics": ranged,
+        "use_dictionary": with_dictionary,
+        "column_encoding": encodings,
+        "write_statistics": with_statistics,
         "write_page_checksum": True,
     }
