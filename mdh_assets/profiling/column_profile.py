@@ -1,4 +1,4 @@
-"""What a profile keeps of one column, and how that is shown."""
+"""The profile of one column, and its summary for users."""
 
 from __future__ import annotations
 
@@ -9,35 +9,61 @@ from typing import Any, Literal
 import numpy as np
 
 Kind = Literal["number", "time", "text", "code", "bool", "sized", "opaque"]
-"""A code is text that spells an id, a date or a long number. Bytes and lists are sized."""
+"""How a column is profiled.
+
+A "code" is text that holds ids, dates or long numbers, such as `C10442`. Binary values and lists are "sized": their
+lengths are measured. Structs, maps and columns of mixed type are "opaque": only their nulls are counted.
+"""
 
 Labels = Mapping[str, Collection[str]]
 """The labels that a contract declares, by column."""
 
 STEPS = 60
-"""Quantiles are kept at every 1/STEPS of the values."""
+"""A profile keeps STEPS + 1 quantiles, at 0, 1/STEPS, 2/STEPS and so on up to 1."""
 MAX_LABELS = 200
 TOPS = (1, 4, 16, 64, 256)
+"""For each k here, a profile keeps the share of the values that the k commonest hold."""
 _PERCENTILES = {"p05": 5, "p25": 25, "p50": 50, "p75": 75, "p95": 95}
 
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """`low`, `high`, `mean` and `quantiles` are of a number's or time's values, and of the lengths of anything else."""
+    """The statistics of one column. The field names are the keys of the stored JSON, so they must not change.
+
+    `low`, `high`, `mean` and `quantiles` describe the values of numbers and times, and the lengths of other kinds.
+
+    Attributes:
+        name: The column's name.
+        type: The name of its logical type.
+        kind: How it is profiled.
+        count: How many values are not null. NaN and infinities count as null.
+        sampled: How many of those values the estimates rest on.
+        distinct: The estimated number of distinct values.
+        low: The minimum.
+        high: The maximum.
+        mean: The mean.
+        quantiles: The `STEPS` + 1 quantiles, in rising order.
+        labels: Each common value's share of `count`, if the column has few distinct values.
+        hidden: The most by which a label's share can be too low, because rare and long labels are left out.
+        tops: For each k in `TOPS`, the share that the k commonest values hold.
+        whole: Whether the sampled numbers are all whole.
+        rising: Whether the sampled values are in rising order down the rows.
+        merged: Whether the profile was merged from those of several partitions.
+    """
 
     name: str
     type: str
     kind: Kind
-    count: int = 0  # values that are not null
-    sampled: int = 0  # how many of them the estimates rest on
+    count: int = 0
+    sampled: int = 0
     distinct: int | None = None
     low: float | None = None
     high: float | None = None
     mean: float | None = None
     quantiles: Sequence[float] = field(default=(), hash=False)
-    labels: Mapping[str, float] | None = field(default=None, hash=False)  # shares of `count`
-    hidden: float = 0.0  # the most that leaving out rare labels can have taken from one label's share
-    tops: Sequence[float] = field(default=(), hash=False)  # the share that the TOPS commonest values hold, unnamed
+    labels: Mapping[str, float] | None = field(default=None, hash=False)
+    hidden: float = 0.0
+    tops: Sequence[float] = field(default=(), hash=False)
     whole: bool = False
     rising: bool = False
     merged: bool = False
@@ -46,10 +72,15 @@ class ColumnProfile:
         return self.quantiles[percent * STEPS // 100]
 
     def may_name(self, label: str, declared: Labels | None) -> bool:
-        """Any other label is a cell, which logs must not hold. None is for text that is not logged."""
+        """Return whether a message may quote this label.
+
+        A message that is logged may quote only booleans and `declared` labels, because any other label is a cell. Pass
+        None for a message that is not logged, which may quote every label.
+        """
         return declared is None or self.kind == "bool" or label in declared.get(self.name, ())
 
     def summary(self, rows: int) -> dict[str, Any]:
+        """Return the figures that users see, for a table of `rows` rows. `estimates` lists those that are not exact."""
         spread = {"min": self.low, "max": self.high, "mean": self.mean}
         values = spread | {key: self.percentile(at) if self.quantiles else None for key, at in _PERCENTILES.items()}
         lengths = {f"length_{key}": spread[key] for key in ("min", "mean", "max")}
@@ -57,32 +88,34 @@ class ColumnProfile:
             lengths = dict.fromkeys(lengths)
         else:
             values = dict.fromkeys(values)
-        shown = {
+        figures = {
             "column": self.name,
             "type": self.type,
             "nulls": rows - self.count,
             "null_rate": (rows - self.count) / rows if rows else 0.0,
             "distinct": self.distinct,
-            **{key: self._iso(value) if self.kind == "time" else value for key, value in values.items()},
+            **{key: self._as_iso_text(value) if self.kind == "time" else value for key, value in values.items()},
             **lengths,
             "labels": None if self.labels is None else commonest_first(self.labels),
         }
-        guessed = []
+        estimated = []
         if self.sampled < self.count:
-            guessed = ["distinct", *_PERCENTILES, *lengths, "labels"]
+            estimated = ["distinct", *_PERCENTILES, *lengths, "labels"]
         elif self.merged and self.count:
-            guessed = ["distinct", *_PERCENTILES, "labels"] if self.hidden or not self.labels else [*_PERCENTILES]
-        return shown | {"estimates": [key for key in guessed if shown[key] is not None]}
+            estimated = ["distinct", *_PERCENTILES, "labels"] if self.hidden or not self.labels else [*_PERCENTILES]
+        return figures | {"estimates": [key for key in estimated if figures[key] is not None]}
 
-    def _iso(self, ticks: float | None) -> str | None:
+    def _as_iso_text(self, ticks: float | None) -> str | None:
+        """Return a time, which is given in the unit of the column's type, as ISO 8601 text."""
         if ticks is None:
             return None
         unit: Any = self.type.partition("[")[2].rstrip("]").partition(",")[0] or "D"
-        # The mean of the largest times can round to beyond them.
+        # A mean is a float, and near the limits of the type it can round to outside the column's range.
         moment = np.datetime64(int(min(max(round(ticks), self.low or 0), self.high or 0)), unit)
         text = str(np.datetime_as_string(moment, "s" if unit != "D" and moment == moment.astype("M8[s]") else unit))
         return text.partition("T")[2] if self.type.startswith("time[") else text + "Z" * ("," in self.type)
 
 
 def commonest_first(shares: Mapping[str, float]) -> dict[str, float]:
+    """Return the shares rounded to 6 places, with the largest first and ties in the order of their labels."""
     return dict(sorted(((label, round(share, 6)) for label, share in shares.items()), key=lambda x: (-x[1], x[0])))

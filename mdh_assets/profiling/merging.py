@@ -1,4 +1,4 @@
-"""Joins the profiles that one column has in several partitions."""
+"""Merging of the profiles that one column has in several partitions, without reading any rows."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from mdh_assets.profiling.column_profile import MAX_LABELS, STEPS, ColumnProfile
 
 
 def join(columns: Sequence[ColumnProfile]) -> ColumnProfile:
+    """Return the column's profile over all the partitions. If its types disagree, only its nulls are counted."""
     typed = [column for column in columns if column.type != "null"] or columns
     filled = [column for column in columns if column.count]
     count = sum(column.count for column in filled)
@@ -25,55 +26,68 @@ def join(columns: Sequence[ColumnProfile]) -> ColumnProfile:
     if not all(column.sampled for column in filled):
         return joined
     weights = np.array([column.count for column in filled]) / count
-    codes = sum(column.count for column in filled if column.kind == "code")
-    kind = "code" if 2 * codes > count else next(column.kind for column in filled if column.kind != "code")
-    labels = _labels(filled, count)
+    code_count = sum(column.count for column in filled if column.kind == "code")
+    kind = "code" if 2 * code_count > count else next(column.kind for column in filled if column.kind != "code")
+    labels = _merged_labels(filled, count)
     return replace(
         joined,
         kind=kind,
-        # Kish's effective size: a large partition's sample counts for more than its share of the sampled values.
+        # This is Kish's effective sample size. Samples with unequal weights are less precise than their sum suggests.
         sampled=round(count**2 / sum(column.count**2 / column.sampled for column in filled)),
-        distinct=len(labels["labels"]) if labels and not labels["hidden"] else _distinct(filled, count),
+        distinct=len(labels["labels"]) if labels and not labels["hidden"] else _merged_distinct(filled, count),
         tops=tuple((weights @ np.array([column.tops for column in filled])).tolist()) if filled[0].tops else (),
         whole=all(column.whole for column in filled),
-        rising=all(column.rising for column in filled) and _in_order(filled),
+        rising=all(column.rising for column in filled) and _ranges_rise(filled),
         **labels,
-        **(_spread(filled, weights) if filled[0].quantiles else {}),
+        **(_merged_quantiles(filled, weights) if filled[0].quantiles else {}),
     )
 
 
-def _in_order(columns: Sequence[ColumnProfile]) -> bool:
+def _ranges_rise(columns: Sequence[ColumnProfile]) -> bool:
+    """Return whether each partition's values begin at or after the end of those of the partition before it."""
     return all(first.quantiles[-1] <= second.quantiles[0] for first, second in pairwise(columns))
 
 
-def _spread(columns: Sequence[Any], weights: np.ndarray[Any, Any]) -> dict[str, Any]:
-    """Each partition's quantiles stand for its values, the two ends for half a step each."""
+def _merged_quantiles(columns: Sequence[Any], weights: np.ndarray[Any, Any]) -> dict[str, Any]:
+    """Return the fields `low`, `high`, `mean` and `quantiles` of the merged profile.
+
+    The quantiles of each partition are treated as a weighted sample of its values. Each inner quantile stands for one
+    step of the partition's rows, and the first and the last for half a step. The merged quantiles are the points of all
+    these samples at which the cumulative weight reaches each whole step.
+    """
     points = [point for column in columns for point in column.quantiles]
     order = np.argsort(np.array(points, np.float64), kind="stable")
-    reached = np.outer(weights, [0.5, *[1] * (STEPS - 1), 0.5]).ravel()[order].cumsum()
-    inner = order[reached.searchsorted(np.arange(1, STEPS))]
+    cumulative_steps = np.outer(weights, [0.5, *[1] * (STEPS - 1), 0.5]).ravel()[order].cumsum()
+    inner = order[cumulative_steps.searchsorted(np.arange(1, STEPS))]
     low, high = min(column.low for column in columns), max(column.high for column in columns)
     mean = sum(weight * column.mean for weight, column in zip(weights.tolist(), columns, strict=True))
     quantiles = (low, *(points[at] for at in inner), high)
     return {"low": low, "high": high, "mean": min(max(mean, low), high), "quantiles": quantiles}
 
 
-def _labels(columns: Sequence[ColumnProfile], count: int) -> dict[str, Any]:
+def _merged_labels(columns: Sequence[ColumnProfile], count: int) -> dict[str, Any]:
+    """Return the fields `labels` and `hidden`, or nothing if the labels are too many or most values have none."""
     if 2 * sum(column.count for column in columns if column.labels) < count:
         return {}
     shares: dict[str, float] = defaultdict(float)
     for column in columns:
         for label, share in (column.labels or {}).items():
             shares[label] += share * column.count / count
+    # In a partition without labels, any label could hold all the values.
     hidden = sum(column.count * (column.hidden if column.labels else 1) for column in columns) / count
     return {"labels": commonest_first(shares), "hidden": hidden} if len(shares) <= MAX_LABELS else {}
 
 
-def _distinct(columns: Sequence[ColumnProfile], count: int) -> int | None:
-    """Between the largest count and the sum: values that repeat within partitions are taken to repeat across them."""
+def _merged_distinct(columns: Sequence[ColumnProfile], count: int) -> int | None:
+    """Estimate the number of distinct values, which lies between the largest partition's number and the sum of all.
+
+    Partitions whose ranges follow each other share at most their end points. Otherwise, the more that values repeat
+    within the partitions, the more they are assumed to repeat across them: unique ids give the sum, and a few
+    categories give about the largest number.
+    """
     counts = [column.distinct for column in columns if column.distinct is not None]
     if not counts:
         return None
-    if columns[0].kind in ("number", "time") and _in_order(columns):
+    if columns[0].kind in ("number", "time") and _ranges_rise(columns):
         return sum(counts) - sum(first.high == second.low for first, second in pairwise(columns))
     return round(max(counts) + (sum(counts) - max(counts)) * (sum(counts) / count) ** 4)

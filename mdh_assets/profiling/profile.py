@@ -1,4 +1,7 @@
-"""A table's profile: a small, deterministic description that is stored with each version and compared for drift."""
+"""The profile of a table: a small description that is stored with each version, and compared to find drift.
+
+The same rows in the same order always give the same profile.
+"""
 
 from __future__ import annotations
 
@@ -13,18 +16,22 @@ from mdh_assets.profiling.column_profile import ColumnProfile, Labels
 from mdh_assets.profiling.merging import join
 from mdh_assets.profiling.scanning import scan
 
-_SAMPLED_CELLS, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 1_000_000, 4096, 32_768
+# The columns share a budget of sampled cells, so a wide table has a smaller sample of each column.
+_SAMPLED_CELLS = 1_000_000
+_SMALLEST_SAMPLE, _LARGEST_SAMPLE = 4096, 32_768
 _PLOTTED_LABELS = 10
 _DEFAULTS = {field.name: field.default for field in fields(ColumnProfile)}
 
 
 @dataclass(frozen=True)
 class Profile:
+    """A table's number of rows, and the profile of each of its columns."""
+
     rows: int
     columns: tuple[ColumnProfile, ...]
 
     def to_json(self) -> dict[str, Any]:
-        """Plain dicts, lists and finite numbers, for `json.dumps` or a JSON column."""
+        """Return the profile as plain dicts, lists and finite numbers. Fields at their default are left out."""
         columns = [
             {
                 key: list(value) if isinstance(value, tuple) else value
@@ -44,37 +51,39 @@ class Profile:
         return cls(saved["rows"], tuple(ColumnProfile(**column) for column in columns))
 
     def summary(self) -> list[dict[str, Any]]:
-        """One flat dict a column, all with the same keys."""
+        """Return one flat dict of figures for each column. All the dicts have the same keys."""
         return [column.summary(self.rows) for column in self.columns]
 
     def figures(self, limit: int = 60, declared: Labels | None = None) -> dict[str, int | float]:
-        """Numbers to plot over time. Columns take turns, so that one with many labels crowds out no other.
+        """Return at most `limit` numbers to plot over time, under names such as `price.mean`.
 
-        They are logged, so only booleans and `declared` labels have their shares among them.
+        The columns take turns, so that one with many labels does not crowd out the others. The figures are logged, so
+        they include the shares of booleans and `declared` labels only.
         """
         turns = zip_longest(*(_figures(column, self.rows, declared or {}) for column in self.columns[:limit]))
         return dict(islice(filter(None, chain.from_iterable(turns)), limit))
 
 
 def _figures(column: ColumnProfile, rows: int, declared: Labels) -> Iterator[tuple[str, int | float]]:
-    shown = column.summary(rows)
-    named = [label for label in shown["labels"] or () if column.may_name(label, declared)]
-    shares = {f"share.{label}": shown["labels"][label] for label in named[:_PLOTTED_LABELS]}
+    """Yield the name and the value of each of a column's figures, the most useful first."""
+    summary = column.summary(rows)
+    loggable_labels = [label for label in summary["labels"] or () if column.may_name(label, declared)]
+    shares = {f"share.{label}": summary["labels"][label] for label in loggable_labels[:_PLOTTED_LABELS]}
     first, last = ("null_rate", "mean"), ("length_mean", "distinct", "p50", "min", "max")
-    for key, value in ({key: shown[key] for key in first} | shares | {key: shown[key] for key in last}).items():
+    for key, value in ({key: summary[key] for key in first} | shares | {key: summary[key] for key in last}).items():
         if isinstance(value, int | float):
             # Dagster stores an int in 64 bits.
-            yield f"{shown['column']}.{key}", value if abs(value) < 2**63 else float(value)
+            yield f"{summary['column']}.{key}", value if abs(value) < 2**63 else float(value)
 
 
 def of(table: pa.Table) -> Profile:
-    size = min(max(_SAMPLED_CELLS // max(table.num_columns, 1), _SMALLEST_SAMPLE), _LARGEST_SAMPLE)
+    sample_size = min(max(_SAMPLED_CELLS // max(table.num_columns, 1), _SMALLEST_SAMPLE), _LARGEST_SAMPLE)
     named = zip(table.column_names, table.columns, strict=True)
-    return Profile(table.num_rows, tuple(scan(name, column, size) for name, column in named))
+    return Profile(table.num_rows, tuple(scan(name, column, sample_size) for name, column in named))
 
 
 def merge(profiles: Sequence[Profile]) -> Profile:
-    """The profile of these partitions together. A column is null in the partitions that lack it."""
+    """Return the profile of several partitions together. A column counts as null in the partitions that lack it."""
     by_name: dict[str, list[ColumnProfile]] = {}
     for profile in profiles:
         for column in profile.columns:

@@ -1,4 +1,7 @@
-"""Measures one column: exactly where one pass over numbers will do, otherwise from a fixed sample."""
+"""Measuring of one column for its profile.
+
+Counts of nulls, and the range and mean of numbers and times, are exact. The other figures come from a sample.
+"""
 
 from __future__ import annotations
 
@@ -19,21 +22,24 @@ from mdh_assets.tables.formatting import TEXT
 Array = np.ndarray[Any, Any]
 _MIN_LABEL_ROWS = 5
 _MAX_LABEL_LENGTH = 80
+# One word with four digits in a row, and perhaps a time of day after it: `C10442`, `2026-03-01 10:00`.
 _CODE = re.compile(r"\S*\d{4}\S*( [\d:.+Z-]+( ?[AP]M)?)?")
-_NUMBERED = re.compile(r"\S*\d")
+_ENDS_IN_DIGIT = re.compile(r"\S*\d")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
-def scan(name: str, column: pa.ChunkedArray, size: int) -> ColumnProfile:
-    """The profile of a column, from a sample of at most `size` values."""
+def scan(name: str, column: pa.ChunkedArray, sample_size: int) -> ColumnProfile:
+    """Return the profile of a column, from a sample of at most `sample_size` values."""
     kind = _kind(column.type)
-    known: dict[str, Any] = {"name": name, "type": arrow.type_name(column.type), "kind": kind}
+    identity: dict[str, Any] = {"name": name, "type": arrow.type_name(column.type), "kind": kind}
     count = len(column) - column.null_count
     if not count or kind == "opaque":
-        return ColumnProfile(**known, count=count, distinct=None if count else 0)
+        return ColumnProfile(**identity, count=count, distinct=None if count else 0)
     if kind in ("number", "time"):
-        return ColumnProfile(**known, **_of_numbers(_finite(column), size, labelled=kind == "number"))
-    return ColumnProfile(**known | _of_cells(_sample(column, size), count, kind))
+        return ColumnProfile(
+            **identity, **_measure_numbers(_finite_values(column), sample_size, may_have_labels=kind == "number")
+        )
+    return ColumnProfile(**identity | _measure_cells(_sample(column, sample_size), count, kind))
 
 
 def _kind(type_: pa.DataType) -> Kind:
@@ -47,27 +53,34 @@ def _kind(type_: pa.DataType) -> Kind:
 
 
 @lru_cache(maxsize=16)
-def _positions(count: int, size: int) -> Array:
-    """Rising positions, at random since a stride would lock on to periodic rows. NumPy never changes a raw stream."""
-    if count <= size:
+def _sample_positions(count: int, sample_size: int) -> Array:
+    """Return the rising positions of a sample among `count` rows, which are the same on every call.
+
+    They are random, because every nth row would misrepresent rows that repeat with a period. They come from the
+    generator's raw stream, which NumPy keeps the same in every release.
+    """
+    if count <= sample_size:
         return np.arange(count)
-    drawn = np.sort(np.random.PCG64(0).random_raw(size) % count).astype(np.int64)
+    drawn = np.sort(np.random.PCG64(0).random_raw(sample_size) % count).astype(np.int64)
     return drawn[np.diff(drawn, prepend=-1) > 0]
 
 
-def _sample(column: pa.ChunkedArray, size: int) -> pa.Array:
+def _sample(column: pa.ChunkedArray, sample_size: int) -> pa.Array:
     if column.null_count > len(column) // 2:
         column = column.drop_null()
-    # Chunk by chunk, since ChunkedArray.take first copies all the text into one array.
-    positions = _positions(len(column), size)
+    # The sample is taken chunk by chunk, because ChunkedArray.take first copies all the text into one array.
+    positions = _sample_positions(len(column), sample_size)
     starts = np.cumsum([0, *map(len, column.chunks)])
-    cuts = positions.searchsorted(starts)
-    taken = [chunk.take(positions[cuts[i] : cuts[i + 1]] - starts[i]) for i, chunk in enumerate(column.chunks)]
+    bounds = positions.searchsorted(starts)
+    taken = [chunk.take(positions[bounds[i] : bounds[i + 1]] - starts[i]) for i, chunk in enumerate(column.chunks)]
     return pa.concat_arrays(taken).drop_null()
 
 
-def _finite(column: pa.ChunkedArray) -> Array:
-    """The values in one array, so that their sum does not depend on the chunks. Durations are in seconds."""
+def _finite_values(column: pa.ChunkedArray) -> Array:
+    """Return the finite values as numbers, with durations in seconds.
+
+    They are in one array, so that the rounding of their sum does not depend on how the column is chunked.
+    """
     type_ = column.type
     if pa.types.is_floating(type_) or pa.types.is_decimal(type_):
         floats: Array = column.cast(pa.float64()).to_numpy()
@@ -79,75 +92,92 @@ def _finite(column: pa.ChunkedArray) -> Array:
     return values / _PER_SECOND[type_.unit] if pa.types.is_duration(type_) else values
 
 
-def _of_numbers(values: Array, size: int, labelled: bool) -> dict[str, Any]:
+def _measure_numbers(values: Array, sample_size: int, may_have_labels: bool) -> dict[str, Any]:
+    """Return the fields of the profile of a column of numbers or times."""
     if not len(values):
         return {"distinct": 0}
-    sample = values[_positions(len(values), size)]
+    sample = values[_sample_positions(len(values), sample_size)]
     ordered = np.sort(sample)
-    starts = np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1], [True])))
-    counts = np.diff(starts)
+    run_starts = np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1], [True])))
+    counts = np.diff(run_starts)
     whole = values.dtype.kind != "f" or bool((ordered == np.rint(ordered)).all())
-    found = _spread(values, ordered) | _variety(counts, len(values))
-    # Fractions are amounts rather than classes, and numbers of four digits are more often ids.
-    if labelled and whole and ordered[len(ordered) // 2].item() < 1000:
-        found |= _labels(counts, lambda: [str(int(value)) for value in ordered[starts[:-1]]])
-    return found | {"whole": whole, "rising": bool((sample == ordered).all())}
+    fields = _range_and_quantiles(values, ordered) | _estimate_distinct(counts, len(values))
+    # Only small whole numbers get labels. Fractions are amounts, and numbers of four digits are more often ids.
+    if may_have_labels and whole and ordered[len(ordered) // 2].item() < 1000:
+        fields |= _label_shares(counts, lambda: [str(int(value)) for value in ordered[run_starts[:-1]]])
+    return fields | {"whole": whole, "rising": bool((sample == ordered).all())}
 
 
-def _of_cells(sample: pa.Array, count: int, kind: Kind) -> dict[str, Any]:
-    found: dict[str, Any] = {"count": count, "sampled": len(sample)}
+def _measure_cells(sample: pa.Array, count: int, kind: Kind) -> dict[str, Any]:
+    """Return the fields of the profile of a column of text, booleans, binary values or lists."""
+    fields: dict[str, Any] = {"count": count, "sampled": len(sample)}
     if not len(sample):
-        return found
-    listed = arrow.is_list(sample.type)
+        return fields
+    is_list = arrow.is_list(sample.type)
     if kind != "bool":
-        measure = pc.list_value_length if listed else pc.utf8_length if kind == "text" else pc.binary_length
+        measure = pc.list_value_length if is_list else pc.utf8_length if kind == "text" else pc.binary_length
         lengths = np.sort(measure(sample).to_numpy())
-        found |= _spread(lengths, lengths)
-    if listed:
-        return found
+        fields |= _range_and_quantiles(lengths, lengths)
+    if is_list:
+        return fields
     values, tally = sample.value_counts().flatten()
     counts = tally.to_numpy()
-    found |= _variety(counts, count)
+    fields |= _estimate_distinct(counts, count)
     if kind == "sized":
-        return found
-    found["tops"] = tuple((np.sort(counts)[::-1].cumsum()[np.minimum(TOPS, len(counts)) - 1] / len(sample)).tolist())
+        return fields
+    fields["tops"] = tuple((np.sort(counts)[::-1].cumsum()[np.minimum(TOPS, len(counts)) - 1] / len(sample)).tolist())
     if kind == "text" and _are_codes(values, unique=len(values) > 0.9 * len(sample)):
-        return found | {"kind": "code"}
-    return found | _labels(counts, lambda: values.cast(TEXT).to_pylist())
+        return fields | {"kind": "code"}
+    return fields | _label_shares(counts, lambda: values.cast(TEXT).to_pylist())
 
 
 def _are_codes(values: pa.Array, unique: bool) -> bool:
-    some = values.take(np.arange(0, len(values), len(values) // 16 + 1)).to_pylist()
-    short = [text for text in some if len(text) <= _MAX_LABEL_LENGTH]
-    return 2 * sum(bool(_CODE.fullmatch(text) or (unique and _NUMBERED.fullmatch(text))) for text in short) > len(some)
+    """Return whether most of a few of these distinct values look like ids, dates or long numbers.
+
+    If the column is nearly `unique`, any word that ends in a digit counts too, such as `u7`.
+    """
+    examples = values.take(np.arange(0, len(values), len(values) // 16 + 1)).to_pylist()
+    short = [text for text in examples if len(text) <= _MAX_LABEL_LENGTH]
+    return 2 * sum(bool(_CODE.fullmatch(text) or (unique and _ENDS_IN_DIGIT.fullmatch(text))) for text in short) > len(
+        examples
+    )
 
 
-def _spread(values: Array, ordered: Array) -> dict[str, Any]:
+def _range_and_quantiles(values: Array, ordered: Array) -> dict[str, Any]:
+    """Return the range and the mean of all the `values`, and the quantiles of their `ordered` sample."""
     with np.errstate(over="ignore", invalid="ignore"):
         mean = float(values.sum(dtype=np.float64)) / len(values)
         if not math.isfinite(mean):
+            # The sum overflowed, so divide first.
             mean = float(np.nan_to_num((values / len(values)).sum()))
+    # The quantile at q is the value at position ceil(q * n) - 1, so it is always a value of the column.
     ranks = np.maximum(-(-np.arange(STEPS + 1) * len(ordered) // STEPS) - 1, 0)
     low, high = values.min().item(), values.max().item()
     return {"low": low, "high": high, "mean": mean, "quantiles": tuple(ordered[ranks].tolist())}
 
 
-def _variety(counts: Array, count: int) -> dict[str, Any]:
-    """Distinct values by the Haas-Stokes estimator: the more were seen only once, the more were not seen."""
-    sampled, once = int(counts.sum()), int(np.count_nonzero(counts == 1))
-    distinct = round(len(counts) / (1 - once / sampled + once / count))
+def _estimate_distinct(counts: Array, count: int) -> dict[str, Any]:
+    """Estimate how many of `count` values are distinct, from the `counts` of the distinct values in a sample.
+
+    This is the Haas-Stokes estimator: the more values the sample has only once, the more it is likely to have missed.
+    """
+    sampled, seen_once = int(counts.sum()), int(np.count_nonzero(counts == 1))
+    distinct = round(len(counts) / (1 - seen_once / sampled + seen_once / count))
     return {"count": count, "sampled": sampled, "distinct": distinct}
 
 
-def _labels(counts: Array, names: Callable[[], list[str]]) -> dict[str, Any]:
-    """The shares of the common values, if the column has few. Rare or long ones could point at a person."""
+def _label_shares(counts: Array, names: Callable[[], list[str]]) -> dict[str, Any]:
+    """Return the fields `labels` and `hidden`, or nothing if the column has many distinct values.
+
+    Rare values and long values are left out, because they could identify a person.
+    """
     sampled = int(counts.sum())
     if len(counts) > min(MAX_LABELS, sampled // 2):
         return {}
-    kept, left_out = {}, 0
+    kept, most_rows_left_out = {}, 0
     for name, rows in zip(names(), counts.tolist(), strict=True):
         if rows >= _MIN_LABEL_ROWS and len(name) <= _MAX_LABEL_LENGTH:
             kept[name] = rows / sampled
         else:
-            left_out = max(left_out, rows)
-    return {"labels": commonest_first(kept), "hidden": left_out / sampled} if kept else {}
+            most_rows_left_out = max(most_rows_left_out, rows)
+    return {"labels": commonest_first(kept), "hidden": most_rows_left_out / sampled} if kept else {}
