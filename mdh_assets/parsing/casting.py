@@ -1,4 +1,4 @@
-"""Gives one column its declared type, or the type that its text shows, without changing a value."""
+"""Casting of one column to its declared type, or to the type that its text shows, without changing any value."""
 
 from __future__ import annotations
 
@@ -20,18 +20,22 @@ from mdh_assets.tables.masks import Mask, matches, only, quick_cast, to_mask, tr
 def cast(
     field: pa.Field, column: pa.ChunkedArray, target: DeclaredType, parse_options: ParseOptions
 ) -> tuple[pa.Field, pa.ChunkedArray, Mask | None]:
-    """The typed column, and which cells could not be typed. A column with no way to the type is left alone."""
+    """Return the column's new field, its values in the target type, and a mask of the cells that could not be cast.
+
+    Those cells become null, and the mask may be None if there are none. A column that cannot be converted at all, such
+    as a list that is declared as int, is returned as it is, for the contract to refuse.
+    """
     values, failed = column, None
     if not target.admits(column.type):
         values = _convert(field, column, target.type, parse_options)
         if values is None:
             return field, column, None
         if values.null_count > column.null_count:
-            failed = to_mask(values.is_null()) & to_mask(_present(column))
+            failed = to_mask(values.is_null()) & to_mask(_has_value(column))
     if pa.types.is_floating(values.type) and pc.any(nan := pc.is_nan(values)).as_py():
         values = only(values, ~to_mask(nan))
     if target.type is not None and target.dtype not in ("arrow", "category"):
-        values = _in_usual_width(values, target.type)
+        values = _in_standard_precision(values, target.type)
     typed = pa.field(field.name, values.type)
     if target.dtype == "category":
         known = target.categories
@@ -48,19 +52,23 @@ def cast(
     return arrow.annotate(typed, dtype=target.dtype), values, failed
 
 
-def _in_usual_width(values: pa.ChunkedArray, declared: pa.DataType) -> pa.ChunkedArray:
-    """Where a declared type admits several widths, one of them if nothing is lost, so that partitions agree."""
-    usual = declared
+def _in_standard_precision(values: pa.ChunkedArray, declared: pa.DataType) -> pa.ChunkedArray:
+    """Cast times and durations to microseconds, and a bare `Decimal` to its default type, if that loses nothing.
+
+    These declarations admit several precisions, and the partitions of a dataset should agree on one.
+    """
+    standard = declared
     if pa.types.is_timestamp(declared):
-        usual = pa.timestamp("us", declared.tz)
+        standard = pa.timestamp("us", declared.tz)
     elif declared == pa.duration("ns"):
-        usual = pa.duration("us")
+        standard = pa.duration("us")
     elif declared != DEFAULT_DECIMAL:
         return values
-    return values if (resized := quick_cast(values, usual)) is None else resized
+    return values if (resized := quick_cast(values, standard)) is None else resized
 
 
-def _present(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _has_value(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return which cells hold a value. Blank text and NaN do not, so it is no failure when they become null."""
     if arrow.is_text(column.type):
         return pc.not_equal(pc.utf8_trim_whitespace(column), "")
     return pc.invert(column.is_null(nan_is_null=True))
@@ -69,6 +77,7 @@ def _present(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _convert(
     field: pa.Field, column: pa.ChunkedArray, type_: pa.DataType, parse_options: ParseOptions
 ) -> pa.ChunkedArray | None:
+    """Return the column in the type, with null for each cell that fails, or None if there is no such conversion."""
     kinds, source = pa.types, column.type
     if kinds.is_nested(type_) or kinds.is_nested(source):
         return None
@@ -76,7 +85,7 @@ def _convert(
         empty = pa.timestamp("us", type_.tz) if kinds.is_timestamp(type_) else type_
         return pa.chunked_array([pa.nulls(len(column), empty)])
     if arrow.is_text(type_):
-        # A float has no one spelling, and may already have lost the digits of a code.
+        # Only integers become text. A float can be written in several ways, and may have lost digits of a code.
         return column.cast(type_) if kinds.is_integer(source) else None
     if arrow.is_number(type_) and arrow.is_number(source):
         return numbers.convert(column, type_)
@@ -87,26 +96,27 @@ def _convert(
     if not arrow.is_text(source):
         return None
     if arrow.is_number(type_):
-        return numbers.from_text(column.cast(TEXT), type_, _marks(field, parse_options))
+        return numbers.from_text(column.cast(TEXT), type_, _decimal_marks(field, parse_options))
     if kinds.is_duration(type_):
         # pandas would read a bare number as nanoseconds.
-        spans = only(column, matches(column, r"\s*[-+]?P?T?\d.*[:A-Za-z].*")).to_pandas()
-        return pa.chunked_array([pa.array(pd.to_timedelta(spans, errors="coerce"))])
+        durations = only(column, matches(column, r"\s*[-+]?P?T?\d.*[:A-Za-z].*")).to_pandas()
+        return pa.chunked_array([pa.array(pd.to_timedelta(durations, errors="coerce"))])
     return None
 
 
-def _marks(field: pa.Field, parse_options: ParseOptions) -> numbers.Marks:
-    """Semicolons separate cells where commas mark decimals, so there 1.234 may be a whole number.
+def _decimal_marks(field: pa.Field, parse_options: ParseOptions) -> numbers.Marks:
+    """Return what the options and the kind of source say about a column's decimal mark.
 
-    No mark is usual where such a file clashes with another kind in one glob.
+    Files are separated by semicolons where the comma is the decimal mark, so in them `1.234` may be a whole number. If
+    one glob matches both such a file and another kind, the column is noted as "clashing", and neither mark is usual.
     """
     kind = arrow.notes(field).get("untyped")
-    return numbers.Marks(
-        parse_options.decimal, {"semicolon": ",", "clashing": None}.get(kind or "", "."), kind in ("text", "semicolon")
-    )
+    usual = {"semicolon": ",", "clashing": None}.get(kind or "", ".")
+    return numbers.Marks(declared=parse_options.decimal, usual=usual, one_writer=kind in ("text", "semicolon"))
 
 
 def _to_time(column: pa.ChunkedArray, type_: pa.DataType, formats: tuple[str, ...]) -> pa.ChunkedArray | None:
+    """Convert a column to timestamps or dates. For a date, a cell with a time other than midnight becomes null."""
     kinds, source = pa.types, column.type
     zone = getattr(type_, "tz", None)
     if kinds.is_timestamp(source) or kinds.is_date(source):
@@ -124,27 +134,29 @@ def _to_time(column: pa.ChunkedArray, type_: pa.DataType, formats: tuple[str, ..
 
 
 def infer(field: pa.Field, column: pa.ChunkedArray, parse_options: ParseOptions) -> pa.ChunkedArray:
-    """Numbers, booleans or times where every cell is one and nothing is lost; else the text."""
+    """Return undeclared text as numbers, booleans or times if all cells parse without loss, or else as it is."""
     formats = parse_options.formats_for(field.name)
     if not isinstance(parse_options.date_format, dict):
-        # A format meant for all dates must not make times of every whole number.
-        formats = tuple(spelling for spelling in formats if spelling not in times.EPOCH_UNITS)
+        # An epoch format that is given for all columns must not turn every column of whole numbers into times.
+        formats = tuple(date_format for date_format in formats if date_format not in times.EPOCH_UNITS)
 
-    readers: list[Callable[[pa.ChunkedArray], pa.ChunkedArray | None]] = [
-        lambda text: numbers.infer(text, _marks(field, parse_options)),
+    parsers: list[Callable[[pa.ChunkedArray], pa.ChunkedArray | None]] = [
+        lambda text: numbers.infer(text, _decimal_marks(field, parse_options)),
         booleans.infer,
         lambda text: times.infer(text, formats),
     ]
     if formats and isinstance(parse_options.date_format, dict):
-        readers.reverse()
+        # The user gave a format for this very column, so `20260301` is a date before it is a number.
+        parsers.reverse()
+    # The first cells rule out most parsers cheaply.
     sample = trimmed(column.slice(0, 256))
-    for read in readers:
+    for parse in parsers:
         try:
-            if sample.null_count < len(sample) and read(sample) is None:
+            if sample.null_count < len(sample) and parse(sample) is None:
                 continue
         except AmbiguousValue:
             pass  # The rest of the column may settle it.
         text = trimmed(column)
-        if text.null_count < len(text) and (values := read(text)) is not None:
+        if text.null_count < len(text) and (values := parse(text)) is not None:
             return values
     return column

@@ -26,9 +26,14 @@ DEFAULT_DECIMAL = pa.decimal128(38, 18)
 
 @dataclass(frozen=True)
 class DeclaredType:
-    """A declared type. `type` is None where any will do; `dtype` is the kind of pandas dtype to give.
+    """The type that a column is declared to have.
 
-    `generic` is a declaration such as `list[str]`, which also says what a nested value holds.
+    Attributes:
+        type: The Arrow type, or None if any type will do.
+        dtype: The kind of pandas dtype that readers get, as the column's `dtype` note holds it.
+        categories: The declared categories, if there are any.
+        ordered: Whether the categories are ordered.
+        generic: A type hint such as `list[str]`, if the declaration also says what a nested value holds.
     """
 
     type: pa.DataType | None
@@ -39,7 +44,7 @@ class DeclaredType:
 
     @classmethod
     def of(cls, declared: Any, nullable: bool = False) -> DeclaredType:
-        """From anything that Pandera takes as a dtype."""
+        """Return the declared type for anything that Pandera takes as a dtype."""
         if declared is None:
             return cls(None)
         try:
@@ -61,7 +66,7 @@ class DeclaredType:
         if isinstance(dtype, type) or pd.api.types.is_object_dtype(dtype):
             return cls(None)
         # Categorical dtypes are equal whatever the order of their categories, so they cannot key a cache.
-        field = (_stored_as.__wrapped__ if isinstance(dtype, pd.CategoricalDtype) else _stored_as)(dtype)
+        field = (_field_for_dtype.__wrapped__ if isinstance(dtype, pd.CategoricalDtype) else _field_for_dtype)(dtype)
         kind = arrow.notes(field).get("dtype")
         if kind is None and nullable and (pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)):
             kind = "masked"
@@ -69,28 +74,30 @@ class DeclaredType:
 
     @property
     def name(self) -> str:
+        """The name that messages use, as in "not a valid decimal"."""
         if self.generic is not None:
             return str(self.generic)
         if self.type is not None and pa.types.is_timestamp(self.type):
             return f"timestamp in {self.type.tz}" if self.type.tz else "timestamp"
-        loose = {None: "any", _ANY_LIST: "list", _ANY_DICT: "dict", DEFAULT_DECIMAL: "decimal"}
-        return loose.get(self.type) or arrow.type_name(self.type)
+        open_types = {None: "any", _ANY_LIST: "list", _ANY_DICT: "dict", DEFAULT_DECIMAL: "decimal"}
+        return open_types.get(self.type) or arrow.type_name(self.type)
 
     def admits(self, type_: pa.DataType) -> bool:
+        """Return whether a column of this Arrow type meets the declaration without being converted."""
         kinds, wanted = pa.types, self.type
         if wanted is None or (kinds.is_nested(wanted) and kinds.is_null(type_)):
             return True
         if self.generic is not None:
-            return _holds(self.generic, type_)
+            return _fits_hint(self.generic, type_)
         if kinds.is_timestamp(wanted):
             return bool(kinds.is_timestamp(type_) and type_.tz == wanted.tz)
-        alike = {
+        in_same_family = {
             _ANY_LIST: arrow.is_list(type_),
             _ANY_DICT: kinds.is_struct(type_) or kinds.is_map(type_),
             DEFAULT_DECIMAL: kinds.is_decimal(type_),
             pa.duration("ns"): kinds.is_duration(type_),
         }
-        return bool(alike.get(wanted) or arrow.type_name(type_) == arrow.type_name(wanted))
+        return bool(in_same_family.get(wanted) or arrow.type_name(type_) == arrow.type_name(wanted))
 
     @property
     def is_nested(self) -> bool:
@@ -98,28 +105,34 @@ class DeclaredType:
 
     @property
     def refuses_null_items(self) -> bool:
+        """Whether a null item in a list breaks the declaration: true of `list[str]`, but not `list[str | None]`."""
         items = get_args(self.generic) if self.type == _ANY_LIST else ()
         return bool(items) and items[0] not in (Any, object) and NoneType not in get_args(items[0])
 
 
 @cache
-def _stored_as(dtype: Any) -> pa.Field:
+def _field_for_dtype(dtype: Any) -> pa.Field:
+    """Return the Arrow field in which a column of this pandas dtype is stored."""
     return frames.to_table(pd.DataFrame({"declared": pd.Series([], dtype=dtype)})).field(0)
 
 
-def _holds(hint: Any, type_: pa.DataType) -> bool:
-    """Whether the values of an Arrow type are what a Python type hint describes."""
-    kinds, origin, inner = pa.types, get_origin(hint), get_args(hint)
+def _fits_hint(hint: Any, type_: pa.DataType) -> bool:
+    """Return whether the values of an Arrow type are what a Python type hint describes."""
+    kinds, origin, arguments = pa.types, get_origin(hint), get_args(hint)
     if hint is Any or kinds.is_null(type_):
         return True
     if origin in (Union, UnionType):
-        return any(_holds(option, type_) for option in inner if option is not NoneType)
-    if origin is list and inner:
-        return arrow.is_list(type_) and _holds(inner[0], type_.value_type)
-    if origin is dict and inner:
+        return any(_fits_hint(option, type_) for option in arguments if option is not NoneType)
+    if origin is list and arguments:
+        return arrow.is_list(type_) and _fits_hint(arguments[0], type_.value_type)
+    if origin is dict and arguments:
         if kinds.is_map(type_):
-            return _holds(inner[0], type_.key_type) and _holds(inner[1], type_.item_type)
-        return kinds.is_struct(type_) and _holds(inner[0], TEXT) and all(_holds(inner[1], f.type) for f in type_)
+            return _fits_hint(arguments[0], type_.key_type) and _fits_hint(arguments[1], type_.item_type)
+        return (
+            kinds.is_struct(type_)
+            and _fits_hint(arguments[0], TEXT)
+            and all(_fits_hint(arguments[1], f.type) for f in type_)
+        )
     if hint in (int, float):
         return bool(kinds.is_integer(type_) or (hint is float and kinds.is_floating(type_)))
     return DeclaredType.of(hint).admits(type_)
