@@ -1,6 +1,16 @@
-"""Steps that most pipelines need. Each factory returns a plain function from DataFrame to DataFrame.
+"""Steps, which are the functions from DataFrame to DataFrame that a pipeline runs on its rows.
 
-The functions leave their input alone and keep its row order and index labels, by which rejects are traced.
+Any function of yours can be a step. This package makes the ones that most pipelines need:
+
+    from mdh_assets import steps
+
+    mdh.Pipeline("reviews", source=mdh.File("reviews.csv"), steps=[steps.dedupe("text"), steps.split("id")])
+
+Each also works alone, as in `steps.dedupe("text")(df)`. None changes its input, the order of the rows or their index
+labels, so a rejected row can still be traced to its line. In a partitioned pipeline, a step sees one partition.
+
+The package also holds the code that runs steps (`execution`), and that tracks each row from its source to the published
+rows or the rejects (`row_tracker` and `tracing`).
 """
 
 from mdh_assets.steps.choosing import dedupe, sample, split

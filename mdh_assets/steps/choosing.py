@@ -1,4 +1,4 @@
-"""Steps that choose rows: without their doubles, as a sample, or for a split."""
+"""The ready-made steps that choose rows: `dedupe`, `sample` and `split`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,17 @@ from mdh_assets.tables.formatting import TEXT
 
 
 def dedupe(columns: str | Sequence[str] | None = None, keep: Literal["first", "last", False] = "first") -> Step:
-    """Drops rows that repeat `columns`, or all columns. `keep=False` drops every row that has a double."""
+    """Return a step that drops duplicate rows.
+
+    Nulls equal each other. Lists and dicts are compared by their contents.
+
+    Example:
+        steps.dedupe(["user_id", "text"], keep="last")
+
+    Args:
+        columns: The column or columns to compare. By default these are all the columns, and any named index.
+        keep: Which row of a set of duplicates to keep: "first", "last", or False to keep none of them.
+    """
     require(keep in ("first", "last") or keep is False, 'dedupe: keep is "first", "last" or False.')
     require(columns is None or bool(columns), "dedupe: name at least one column, or leave columns out.")
 
@@ -45,7 +55,22 @@ def dedupe(columns: str | Sequence[str] | None = None, keep: Literal["first", "l
 def sample(
     n: int | None = None, *, share: float | None = None, seed: int = 0, key: str | Sequence[str] | None = None
 ) -> Step:
-    """Keeps `n` rows, or a `share` of them. With `key` it draws keys instead, and keeps all their rows."""
+    """Return a step that keeps a random sample of the rows. Give either `n` or `share`.
+
+    The same rows in the same order give the same sample. A sample by `share` and `key` also keeps its rows as the data
+    grows.
+
+    Example:
+        steps.sample(1000)
+        steps.sample(share=0.1, key="user_id")
+
+    Args:
+        n: How many rows to keep, or with `key` how many keys. If there are fewer, all are kept.
+        share: The share of the rows to keep, from 0 to 1. With `key`, it is each key's chance of being kept.
+        seed: A whole number from 0. Another seed gives another sample.
+        key: The column or columns whose values are drawn instead of rows. All the rows of a drawn key are kept, and
+            rows with a null in their key are dropped.
+    """
     require((n is None) != (share is None), "sample: give either n or share, as in sample(1000) or sample(share=0.1).")
     require(n is None or _is_count(n), "sample: n is a whole number from 0. For a part of the rows, use share=.")
     require(share is None or 0 <= share <= 1, "sample: share is from 0 to 1.")
@@ -54,7 +79,7 @@ def sample(
     def sample(df: pd.DataFrame) -> pd.DataFrame:
         """Keeps a seeded sample."""
         if key:
-            draws = _draws(df, as_names(key), f"sample:{seed}:")
+            draws = _hash_draws(df, as_names(key), f"sample:{seed}:")
             if share is not None:
                 return df[draws < share]
             return df[np.isin(draws, np.unique(draws[~np.isnan(draws)])[:n])]
@@ -69,7 +94,25 @@ def sample(
 def split(
     key: str | Sequence[str], *, validation: float = 0.1, test: float = 0.1, seed: int = 0, into: str = "split"
 ) -> Step:
-    """Adds "train", "validation" or "test", decided by the row's key and the seed alone. Null for a null key."""
+    """Return a step that assigns each row to "train", "validation" or "test".
+
+    Only the key and the seed decide, so rows with the same key share a split, and a row keeps its split as the data
+    grows. The shares are met on average, not exactly.
+
+    The rule is fixed, so other tools can follow it. Take the SHA-256 of the UTF-8 text `split:SEED:KEY`, and read its
+    first 53 bits as a fraction of 1. Below `test` is test, below `test + validation` is validation, and the rest is
+    train.
+
+    Example:
+        steps.split("user_id", validation=0.1, test=0.2)
+
+    Args:
+        key: The column or columns that decide the split. A row with a null in its key gets a null.
+        validation: The share of the keys for validation. Changing it leaves the test split as it is.
+        test: The share of the keys for testing.
+        seed: A whole number from 0. Another seed gives another split.
+        into: The name of the column to add.
+    """
     require(bool(key), 'split: name the key, as in split("user_id").')
     require(
         validation >= 0 and test >= 0 and validation + test <= 1,
@@ -79,11 +122,11 @@ def split(
 
     def split(df: pd.DataFrame) -> pd.DataFrame:
         """Assigns each key to train, validation or test."""
-        draws = _draws(df, as_names(key), f"split:{seed}:")
+        draws = _hash_draws(df, as_names(key), f"split:{seed}:")
         # Test comes first, so that changing the validation share moves no row into or out of it.
-        which = np.where(np.isnan(draws), -1, np.searchsorted([test, test + validation], draws, side="right"))
+        choices = np.where(np.isnan(draws), -1, np.searchsorted([test, test + validation], draws, side="right"))
         return with_columns(
-            df, {into: pd.array(taken(pa.array(["test", "validation", "train"], TEXT), which), dtype="str")}
+            df, {into: pd.array(taken(pa.array(["test", "validation", "train"], TEXT), choices), dtype="str")}
         )
 
     return split
@@ -94,20 +137,23 @@ def _is_count(number: object) -> bool:
 
 
 def _hashable(column: pd.Series) -> pd.Series:
-    """Lists and dicts, as JSON sources give, are compared by their contents."""
+    """Return the column with lists, dicts and arrays replaced by hashable values that compare by content."""
 
-    def frozen(cell: Any) -> Any:
+    def as_hashable(cell: Any) -> Any:
         if not isinstance(cell, list | dict | np.ndarray):
             return cell
         return (json.dumps(cell, sort_keys=True, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v)),)
 
     if column.dtype == object or (isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type in (list, dict)):
-        return pd.Series(np.fromiter(map(frozen, column), object, len(column)), dtype=object)
+        return pd.Series(np.fromiter(map(as_hashable, column), object, len(column)), dtype=object)
     return column
 
 
-def _draws(df: pd.DataFrame, key: Sequence[str], salt: str) -> Numbers:
-    """For each row, a number from 0 up to 1 that the SHA-256 of its key decides; NaN if the key has a null."""
+def _hash_draws(df: pd.DataFrame, key: Sequence[str], salt: str) -> Numbers:
+    """Return a number from 0 up to 1 for each row, which the SHA-256 of `salt` and the row's key decides.
+
+    A row with a null in its key gets NaN. Users' splits rest on these numbers, so they must never change.
+    """
     columns = []
     for name in key:
         codes, distinct = encoded(arrow_of(column_of(df, name)), name)
@@ -119,5 +165,6 @@ def _draws(df: pd.DataFrame, key: Sequence[str], salt: str) -> Numbers:
         positions = codes - 1
     prefix, sha256 = salt.encode(), hashlib.sha256
     digests = b"".join([sha256(prefix + text).digest() for text in keys.cast(pa.large_binary()).to_pylist()])
+    # The first 53 bits of each digest make a float exactly. The position of a null key is -1, which picks the NaN.
     draws: Numbers = np.append((np.frombuffer(digests, ">u8")[::4] >> 11) / 2**53, np.nan)[positions]
     return draws

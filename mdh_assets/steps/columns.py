@@ -1,4 +1,4 @@
-"""What the steps share: a frame's columns as Arrow arrays, and the way back."""
+"""What the ready-made steps share: reading a frame's columns as Arrow arrays, working on them, and adding columns."""
 
 from __future__ import annotations
 
@@ -16,17 +16,18 @@ from mdh_assets.tables import formatting, frames
 from mdh_assets.tables.formatting import TEXT
 
 Numbers = np.ndarray[Any, Any]
+# The nanoseconds in one tick of each of Arrow's time units.
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SLICE_ROWS = 32_768
 
 
-def require(holds: bool, message: str) -> None:
-    if not holds:
+def require(condition: bool, message: str) -> None:
+    if not condition:
         raise UsageError(message)
 
 
 def column_of(df: pd.DataFrame, name: str) -> pd.Series:
-    """A column or a named level of the index, numbered from 0."""
+    """Return a column or a named level of the index, as a Series whose rows are numbered from 0."""
     if name in df.columns:
         require(df[name].ndim == 1, f"Two columns are named {name!r}. Rename or drop one.")
         return df[name].reset_index(drop=True)
@@ -39,6 +40,7 @@ def column_of(df: pd.DataFrame, name: str) -> pd.Series:
 
 
 def with_columns(df: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
+    """Return a new frame with these columns added or replaced. Their values are matched to rows by position."""
     for name in columns:
         require(name not in df.index.names, f"{name!r} is in the index. Make it a column with df.reset_index().")
     # A Series on the frame's own index is taken as it is, where an array would be copied.
@@ -50,36 +52,47 @@ def arrow_of(column: pd.Series) -> pa.ChunkedArray:
 
 
 def taken(values: pa.Array, positions: Numbers) -> pa.Array:
-    """Null where the position is -1."""
+    """Return the values at these positions, with null where a position is -1."""
     return values.take(pa.array(positions, mask=positions < 0))
 
 
-def by_slices(kernel: Callable[[pa.Array], pa.Array], values: pa.ChunkedArray, gives: pa.DataType) -> pa.ChunkedArray:
+def by_slices(
+    kernel: Callable[[pa.Array], pa.Array], values: pa.ChunkedArray, result_type: pa.DataType
+) -> pa.ChunkedArray:
+    """Apply `kernel` to slices of the values on several threads, and return the results in order."""
     slices = [chunk.slice(at, _SLICE_ROWS) for chunk in values.chunks for at in range(0, len(chunk), _SLICE_ROWS)]
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        return pa.chunked_array(list(threads.map(kernel, slices)), gives)
+        return pa.chunked_array(list(threads.map(kernel, slices)), result_type)
 
 
 def argsort(keys: Numbers) -> Numbers:
-    """A stable argsort. Sorting words that hold a piece of the key above a position is several times as fast."""
-    positions, low = np.arange(len(keys)), len(keys).bit_length()
+    """Return the positions that sort 64-bit integer keys, with ties in their original order.
+
+    NumPy sorts integers several times as fast as it does a stable argsort. So each key is packed into the high bits of
+    an integer, above its position, and those integers are sorted. Keys too wide for that are sorted in several passes,
+    lowest bits first, as in a radix sort.
+    """
+    positions, position_bits = np.arange(len(keys)), len(keys).bit_length()
     if (keys[1:] >= keys[:-1]).all():
         return positions
-    order, least = positions, keys.min()
-    for shift in range(0, (int(keys.max()) - int(least)).bit_length(), 64 - low):
-        words = ((keys[order] if shift else keys) - least).view(np.uint64)
+    order, smallest = positions, keys.min()
+    for shift in range(0, (int(keys.max()) - int(smallest)).bit_length(), 64 - position_bits):
+        packed = ((keys[order] if shift else keys) - smallest).view(np.uint64)
         if shift:
-            words >>= shift
-        words <<= low
-        words |= positions.view(np.uint64)
-        words.sort()
-        words &= (1 << low) - 1
-        order = order[words.view(np.int64)] if shift else words.view(np.int64)
+            packed >>= shift
+        packed <<= position_bits
+        packed |= positions.view(np.uint64)
+        packed.sort()
+        packed &= (1 << position_bits) - 1
+        order = order[packed.view(np.int64)] if shift else packed.view(np.int64)
     return order
 
 
 def encoded(values: pa.Array | pa.ChunkedArray, name: str) -> tuple[Numbers, pa.Array]:
-    """Each value's position among the distinct values, from 1, and those values. A null is 0."""
+    """Return a code for each value, and the distinct values. `name` is the column's name, for errors.
+
+    The code of a null is 0, so `["b", None, "a", "b"]` gives `[1, 0, 2, 1]` and `["b", "a"]`.
+    """
     require(not pa.types.is_nested(values.type), f"Column {name!r} holds {values.type}. Use a column of plain values.")
     if values.null_count == len(values):
         return np.zeros(len(values), np.int64), pa.array([], TEXT)
