@@ -1,4 +1,7 @@
-"""How the columns of one table differ from another's, and which were probably renamed. docs/diff.md has the rules."""
+"""Changes between the columns of two tables, including which columns were probably renamed.
+
+A rename is a guess from the names and the values of a removed and an added column. It never changes stored data.
+"""
 
 from __future__ import annotations
 
@@ -16,19 +19,25 @@ from mdh_assets.tables import arrow, formatting
 from mdh_assets.tables.matching import Vector
 
 SAMPLE_ROWS = 5000
-# Beyond this many pairs of a lost and a new column, only those with like names have their values compared.
+# If there are more pairs of a removed and an added column, only those with similar names have their values compared.
 _MOST_PAIRS = 2500
-_ENOUGH_VALUES = 8
-_LISTED = 12
+_MIN_DISTINCTIVE_VALUES = 8
+_MOST_LISTED = 12
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _TIME = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d"
 
 
 @dataclass(frozen=True)
 class SchemaChange:
-    """A renamed column is in neither `added` nor `removed`, and is in `retyped` under its new name.
+    """How the columns of a later table differ from those of an earlier one. It is false if they do not differ.
 
-    `namesakes` holds (old, added) where the name points to another column than the values do.
+    Attributes:
+        added: The names of the new columns, apart from renamed ones.
+        removed: The names of the columns that are gone, apart from renamed ones.
+        retyped: The (name, old type, new type) of each column whose type changed. A renamed column has its new name.
+        renamed: The (old name, new name) of each column that was probably renamed.
+        namesakes: The (old name, added name) of each renamed column whose values point to one new column, which
+            `renamed` gives, while its name points to this other one.
     """
 
     added: tuple[str, ...] = ()
@@ -42,9 +51,10 @@ class SchemaChange:
 
     @property
     def summary(self) -> str:
-        doubts = {old: f" (by its values; by name, {new!r})" for old, new in self.namesakes}
+        """One line that lists the changes, such as `removed 'fax'; added 'email'`, or `no change`."""
+        caveats = {old: f" (by its values; by name, {new!r})" for old, new in self.namesakes}
         changes = {
-            "probably renamed": [f"{old!r} to {new!r}{doubts.get(old, '')}" for old, new in self.renamed],
+            "probably renamed": [f"{old!r} to {new!r}{caveats.get(old, '')}" for old, new in self.renamed],
             "removed": list(map(repr, self.removed)),
             "retyped": [f"{name!r} from {old} to {new}" for name, old, new in self.retyped],
             "added": list(map(repr, self.added)),
@@ -53,67 +63,86 @@ class SchemaChange:
 
 
 def _listed(items: Sequence[str]) -> str:
-    return ", ".join(items[:_LISTED]) + (f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else "")
+    return ", ".join(items[:_MOST_LISTED]) + (
+        f" and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else ""
+    )
 
 
 def compare(before: pa.Table, after: pa.Table) -> SchemaChange:
-    """The tables are samples, and may have no rows. The order of columns does not count."""
+    """Return how the columns changed, ignoring their order. The tables may be samples, and may have no rows."""
     old, new = ({field.name: arrow.type_name(field.type) for field in table.schema} for table in (before, after))
-    lost, gained = [name for name in old if name not in new], [name for name in new if name not in old]
-    renamed, namesakes = _renames(before[:SAMPLE_ROWS], after[:SAMPLE_ROWS], lost, gained)
-    was = {name: name for name in new if name in old} | {to: name for name, to in renamed.items()}
+    removed, added = [name for name in old if name not in new], [name for name in new if name not in old]
+    renamed, namesakes = _find_renames(before[:SAMPLE_ROWS], after[:SAMPLE_ROWS], removed, added)
+    old_name_of = {name: name for name in new if name in old} | {to: name for name, to in renamed.items()}
     return SchemaChange(
-        added=tuple(name for name in gained if name not in was),
-        removed=tuple(name for name in lost if name not in renamed),
+        added=tuple(name for name in added if name not in old_name_of),
+        removed=tuple(name for name in removed if name not in renamed),
         # A column that holds only nulls has no type to change.
         retyped=tuple(
-            (name, old[was[name]], new[name])
+            (name, old[old_name_of[name]], new[name])
             for name in new
-            if name in was and "null" != old[was[name]] != new[name] != "null"
+            if name in old_name_of and "null" != old[old_name_of[name]] != new[name] != "null"
         ),
-        renamed=tuple((name, renamed[name]) for name in lost if name in renamed),
+        renamed=tuple((name, renamed[name]) for name in removed if name in renamed),
         namesakes=tuple(namesakes.items()),
     )
 
 
-def _renames(
-    before: pa.Table, after: pa.Table, lost: Sequence[str], gained: Sequence[str]
+def _find_renames(
+    before: pa.Table, after: pa.Table, removed: Sequence[str], added: Sequence[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    if not lost or not gained:
+    """Pair removed columns with added ones, and return the renames and the namesakes, each by old name.
+
+    The pairs with the strongest evidence are taken first, and each column is paired once. From the strongest down:
+
+    1. The names differ only in case and punctuation, as `Last Update` and `last_update` do.
+    2. The same rows hold the same values.
+    3. The columns share at least half of their distinct values, and those are distinctive.
+    4. One name holds or abbreviates the other's words, as `Latitude` and `Lat` do, and the values are compatible.
+    """
+    if not removed or not added:
         return {}, {}
-    rows_before, rows_after = _same_rows(before, after)
-    olds = [_Column(name, before[name], rows_before) for name in lost]
-    news = [_Column(name, after[name], rows_after) for name in gained]
+    rows_before, rows_after = _align_rows(before, after)
+    old_columns = [_Column(old_name, before[old_name], rows_before) for old_name in removed]
+    new_columns = [_Column(old_name, after[old_name], rows_after) for old_name in added]
     candidates = []
-    for old, new in product(olds, news):
-        named = _name_likeness(old, new)
-        if named or len(olds) * len(news) <= _MOST_PAIRS:
-            valued = _value_likeness(old, new)
-            if named == 1 or valued or (named and _could_be(old, new)):
-                candidates.append(((named == 1, valued + named / 2), named, old.name, new.name))
+    for old, new in product(old_columns, new_columns):
+        name_score = _name_likeness(old, new)
+        if name_score or len(old_columns) * len(new_columns) <= _MOST_PAIRS:
+            value_score = _value_likeness(old, new)
+            if name_score == 1 or value_score or (name_score and _values_are_compatible(old, new)):
+                candidates.append(((name_score == 1, value_score + name_score / 2), name_score, old.name, new.name))
     renamed: dict[str, str] = {}
     namesakes: dict[str, str] = {}
     by_values_alone: set[str] = set()
-    for _, named, name, to in sorted(candidates, key=lambda candidate: candidate[0], reverse=True):
-        if name not in renamed and to not in renamed.values():
-            renamed[name] = to
-            by_values_alone |= set() if named else {name}
-        elif named and name in by_values_alone:
-            namesakes.setdefault(name, to)
-    return renamed, {name: to for name, to in namesakes.items() if to not in renamed.values()}
+    for _, name_score, old_name, new_name in sorted(candidates, key=lambda candidate: candidate[0], reverse=True):
+        if old_name not in renamed and new_name not in renamed.values():
+            renamed[old_name] = new_name
+            by_values_alone |= set() if name_score else {old_name}
+        elif name_score and old_name in by_values_alone:
+            namesakes.setdefault(old_name, new_name)
+    return renamed, {old_name: new_name for old_name, new_name in namesakes.items() if new_name not in renamed.values()}
 
 
-def _same_rows(before: pa.Table, after: pa.Table) -> tuple[Vector, Vector]:
-    """Rows that are one record: by a shared column that tells rows apart, else by position."""
+def _align_rows(before: pa.Table, after: pa.Table) -> tuple[Vector, Vector]:
+    """Return the positions, in each table, of the rows that are probably the same records.
+
+    Rows are matched by the first shared column that is unique and matches over half of them, or else by position.
+    """
     rows = np.arange(min(before.num_rows, after.num_rows))
     for name in [name for name in before.column_names if name in after.column_names]:
         old, new = (pd.Index(formatting.column_as_text(table[name]).to_pandas()) for table in (before, after))
-        if old.is_unique and new.is_unique and (found := (at := old.get_indexer(new)) >= 0).sum() > len(rows) / 2:
-            return at[found], np.flatnonzero(found)
+        if old.is_unique and new.is_unique:
+            old_positions = old.get_indexer(new)
+            found = old_positions >= 0
+            if found.sum() > len(rows) / 2:
+                return old_positions[found], np.flatnonzero(found)
     return rows, rows
 
 
 class _Column:
+    """A removed or added column, and the facts about it that are compared. Each is worked out at most once."""
+
     def __init__(self, name: str, values: pa.ChunkedArray, rows: Vector) -> None:
         self.name, self._values, self._rows = name, values, rows
         self.words = _WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
@@ -131,7 +160,7 @@ class _Column:
 
     @cached_property
     def kind(self) -> str | None:
-        """What most cells look like, as raw columns are all text."""
+        """What 80% of the cells look like: "number", "time" or else "text". The type of a raw column does not say."""
         most = 0.8 * self.text.count()
         if not most:
             return None
@@ -149,37 +178,42 @@ class _Column:
 
     @cached_property
     def aligned(self) -> tuple[Vector, Vector]:
-        """The hashes of the cells in the rows that both tables have, and which cells are not empty."""
+        """The hashes of the cells in the rows that both tables have, and a mask of the cells that are not empty."""
         cells = self.cells.iloc[self._rows]
         return pd.util.hash_pandas_object(cells, index=False).to_numpy(), cells.notna().to_numpy()
 
     @cached_property
-    def telling(self) -> bool:
-        """Whether to share these values means anything. Unrelated counts, ranks, days and flags share theirs."""
+    def is_distinctive(self) -> bool:
+        """Whether sharing these values is evidence of a rename. Unrelated counts, days and flags share theirs."""
         count = len(self.distinct)
-        if count < _ENOUGH_VALUES or self.kind == "text":
-            return count >= _ENOUGH_VALUES
+        if count < _MIN_DISTINCTIVE_VALUES or self.kind == "text":
+            return count >= _MIN_DISTINCTIVE_VALUES
         if self.kind == "time":
             return bool(self.text.str.contains(":").any() and count > 0.9 * self.text.count())
+        # Counts and ranks fill their range, so their typical gap is also their smallest. Ids and amounts are sparse.
         gaps = np.diff(np.unique(self.numbers.dropna()))
         return bool(np.median(gaps) > 5 * gaps.min())
 
 
 def _name_likeness(old: _Column, new: _Column) -> float:
-    """1 if only case and punctuation differ; less if one name has all the other's words, or abbreviates them."""
+    """Score two names from 0 to 1.
+
+    Names that differ only in case and punctuation score 1. If every word of one name is in the other, in full or
+    abbreviated, they score up to 0.9, by the share of the longer name's words that is matched. Under half scores 0.
+    """
     if old.folded and old.folded == new.folded:
         return 1
-    few, many = sorted((old.words, new.words), key=len)
-    unused = list(many)
-    for word in few:
-        if (twin := next((other for other in unused if _abbreviates(*sorted((word, other), key=len))), None)) is None:
+    fewer_words, more_words = sorted((old.words, new.words), key=len)
+    unused = list(more_words)
+    for word in fewer_words:
+        if (match := next((other for other in unused if _abbreviates(*sorted((word, other), key=len))), None)) is None:
             return 0
-        unused.remove(twin)
-    return 0.9 * len(few) / len(many) if len(few) * 2 >= len(many) > 0 else 0
+        unused.remove(match)
+    return 0.9 * len(fewer_words) / len(more_words) if len(fewer_words) * 2 >= len(more_words) > 0 else 0
 
 
 def _abbreviates(short: str, word: str) -> bool:
-    """As 'lat' does 'latitude', and 'qty' does 'quantity'."""
+    """Return whether `short` is the word, its start (`lat`, `latitude`) or its consonants (`qty`, `quantity`)."""
     if short == word or len(short) < 3 or not short.isalpha() or short[0] != word[0]:
         return short == word
     letters = iter(word)
@@ -187,25 +221,30 @@ def _abbreviates(short: str, word: str) -> bool:
 
 
 def _value_likeness(old: _Column, new: _Column) -> float:
-    """Up to 2 if the same records hold the same values, up to 1 if only the sets of values agree, else 0."""
+    """Score the values of two columns from 0 to 2.
+
+    They score over 1 if the same rows hold the same values, up to 1 if only their sets of values overlap, or else 0.
+    """
     if old.kind != new.kind or not (shared := len(old.distinct & new.distinct)):
         return 0
-    (left, in_left), (right, in_right) = old.aligned, new.aligned
-    filled = in_left | in_right
+    (left, left_filled), (right, right_filled) = old.aligned, new.aligned
+    filled = left_filled | right_filled
     agree = (left == right)[filled]
     if len(agree) and agree.mean() >= 0.6:
-        # Two columns that are mostly 0 agree mostly. Only agreement beyond that of shuffled rows counts.
+        # Two unrelated columns that are mostly 0 agree in most rows. Cohen's kappa counts only the agreement beyond
+        # what shuffled rows would have.
         shares = np.unique(left[filled], return_counts=True)[1] / len(agree)
         chance = (shares**2).sum()
-        beyond = (agree.mean() - chance) / (1 - chance) if chance < 1 else 0
-        if beyond >= 0.6 and chance ** (agree.sum() - (~agree).sum()) < 0.01:
-            return float(1 + beyond)
+        kappa = (agree.mean() - chance) / (1 - chance) if chance < 1 else 0
+        # A few rows can agree by luck, so the rows that agree, less those that do not, must also be improbable.
+        if kappa >= 0.6 and chance ** (agree.sum() - (~agree).sum()) < 0.01:
+            return float(1 + kappa)
     overlap = shared / len(old.distinct | new.distinct)
-    return overlap if overlap >= 0.5 and old.telling and new.telling else 0
+    return overlap if overlap >= 0.5 and old.is_distinctive and new.is_distinctive else 0
 
 
-def _could_be(old: _Column, new: _Column) -> bool:
-    """Whether the values let a like name stand: they are of one kind and, if numbers, in ranges that meet."""
+def _values_are_compatible(old: _Column, new: _Column) -> bool:
+    """Return whether the values allow a rename: they are of one kind and, if they are numbers, their ranges overlap."""
     if old.kind == new.kind == "number":
         return bool(old.numbers.min() <= new.numbers.max() and new.numbers.min() <= old.numbers.max())
     return old.kind == new.kind or None in (old.kind, new.kind)

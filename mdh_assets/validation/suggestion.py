@@ -1,4 +1,4 @@
-"""A first contract for a sample. It claims only what the next file is likely to meet too."""
+"""Suggestion of a first contract from a sample. It claims only what the next file is likely to meet too."""
 
 from __future__ import annotations
 
@@ -20,17 +20,25 @@ from mdh_assets.tables.masks import matches, trimmed
 from mdh_assets.validation.contract import Contract
 
 Words = dict[str, list[str]]
+"""Words that may mean null, by column."""
 
 _NAMED_AS_ID = re.compile(r"(?i:(^|[ _-])(id|key|uuid|code|no|number|symbol))$|[a-z](ID|Id|No|Code)$")
 _MOST_CATEGORIES = 10
-_GAPS = r"(?i)na|n/a|#n/a|nan|null|none|\\N|-|\?|\."
-# A set with a rare member probably has others that the sample missed.
+_NULL_WORDS = r"(?i)na|n/a|#n/a|nan|null|none|\\N|-|\?|\."
+# If a category is rarer than this, the sample has probably missed others, so no categories are suggested.
 _RAREST_COUNT, _RAREST_SHARE = 10, 0.02
 
 
 @dataclass(frozen=True)
 class Suggested:
-    """`type` is Python source."""
+    """One column of a suggested contract.
+
+    Attributes:
+        name: The column's name.
+        type: Its type as Python source code, such as `int`, or `None` to leave the type open.
+        nullable: Whether the sample has a null in it.
+        categories: Its values, if it is text with a few values that are all common.
+    """
 
     name: str
     type: str
@@ -39,13 +47,14 @@ class Suggested:
 
 
 def typed(raw: pa.Table, origins: Sequence[Origin], parse_options: ParseOptions) -> tuple[pa.Table, Words, Words]:
-    """The sample with its types, the words that were taken for gaps in it, and those that may be gaps but were not.
+    """Return the typed sample, the words that were read as null, and the words that may mean null but were kept.
 
-    Among numbers or times NA is a gap. Among words it may be Namibia.
+    `NA` is read as null if the rest of its column then parses, as numbers or times do. In a column of text it is kept,
+    because there it may be Namibia.
     """
 
     def read_with(nulls: Words) -> pa.Table:
-        # In JSON, it may be only these words that made text of a column.
+        # A JSON column may be text only because of words such as "NA", so it is marked to be parsed again.
         fields = [
             arrow.annotate(field, untyped="mixed") if field.name in nulls and not arrow.notes(field) else field
             for field in raw.schema
@@ -55,19 +64,21 @@ def typed(raw: pa.Table, origins: Sequence[Origin], parse_options: ParseOptions)
         return RowTracker.open(coercer, table, origins).cleaned().table
 
     table = read_with({})
-    gaps = {} if parse_options.nulls else _gap_words(table)
-    tried = read_with(gaps) if gaps else table
-    nulls = {name: gaps.pop(name) for name in list(gaps) if not arrow.is_text(tried[name].type)}
+    candidates = {} if parse_options.nulls else _null_words(table)
+    without_candidates = read_with(candidates) if candidates else table
+    nulls = {
+        name: candidates.pop(name) for name in list(candidates) if not arrow.is_text(without_candidates[name].type)
+    }
     if nulls:
-        table = read_with(nulls) if gaps else tried
-    return table, nulls, gaps
+        table = read_with(nulls) if candidates else without_candidates
+    return table, nulls, candidates
 
 
 def columns(typed: pa.Table) -> list[Suggested]:
     return [
         Suggested(
             name,
-            kind := _type(name, values),
+            kind := _type_source(name, values),
             bool(values.null_count),
             _categories(name, values) if kind == "str" else None,
         )
@@ -75,15 +86,15 @@ def columns(typed: pa.Table) -> list[Suggested]:
     ]
 
 
-def _gap_words(typed: pa.Table) -> Words:
-    """The words in each text column that often mark a gap, as R's NA does."""
+def _null_words(typed: pa.Table) -> Words:
+    """Return the words in each text column that often mean null, such as R's `NA`."""
     texts = {field.name: trimmed(typed[field.name]) for field in typed.schema if arrow.is_text(field.type)}
-    found = {name: sorted(text.filter(matches(text, _GAPS)).unique().to_pylist()) for name, text in texts.items()}
+    found = {name: sorted(text.filter(matches(text, _NULL_WORDS)).unique().to_pylist()) for name, text in texts.items()}
     return {name: words for name, words in found.items() if words}
 
 
 def key(typed: pa.Table) -> str | None:
-    """The first column that is named like an identifier, and is one in the sample."""
+    """Return the first column that is named like an id and is unique in the sample, or None."""
     for name, values in zip(typed.column_names, typed.columns, strict=True):
         plain = arrow.is_text(values.type) or pa.types.is_integer(values.type)
         if plain and _NAMED_AS_ID.search(name) and pc.count_distinct(values).as_py() == len(values) > 1:
@@ -91,21 +102,21 @@ def key(typed: pa.Table) -> str | None:
     return None
 
 
-def _type(name: str, values: pa.ChunkedArray) -> str:
+def _type_source(name: str, values: pa.ChunkedArray) -> str:
     kinds, type_ = pa.types, values.type
     if kinds.is_floating(type_):
-        # Ids with gaps are often saved as 17850.0. Amounts that happen to be whole stay floats.
+        # Ids in a column with nulls are often saved as 17850.0. Amounts that happen to be whole stay floats.
         return "int" if _NAMED_AS_ID.search(name) and pc.all(pc.equal(pc.floor(values), values)).as_py() else "float"
     if kinds.is_timestamp(type_):
         return repr(f"datetime64[us, {type_.tz}]" if type_.tz else "datetime64[us]")
     if arrow.is_text(type_) and values.null_count < len(values) and (moments := _as_times(values)) is not None:
-        return _type(name, moments)
+        return _type_source(name, moments)
     known = {"int": kinds.is_signed_integer, "bool": kinds.is_boolean, "str": arrow.is_text, "list": arrow.is_list}
-    return next((spelling for spelling, fits in known.items() if fits(type_)), "None")
+    return next((source for source, fits in known.items() if fits(type_)), "None")
 
 
 def _as_times(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """JSON has no type for times, and spells them in ISO 8601."""
+    """Return the text as times if all of it is ISO 8601, which is how JSON holds times, or else None."""
     dated = r"\d{4}-\d\d-\d\d.*"
     if matches(text, dated).sum() + text.null_count < len(text):
         return None
