@@ -148,7 +148,11 @@ def _cast_chunk(values: pa.Array, type_: pa.DataType) -> pa.Array:
         return list_class.from_arrays(
             offsets, _cast_chunk(values.flatten(), type_.value_type), type_, mask=values.is_null()
         )
-    return values.cast(type_)
+    result = values.cast(type_)
+    # Arrow does not notice every overflow when it adds decimal places, and then gives an unrelated number.
+    if pa.types.is_decimal(values.type) and pa.types.is_decimal(type_) and not result.cast(values.type).equals(values):
+        raise pa.ArrowInvalid(f"A value of {values.type} does not fit in {type_}")
+    return result
 
 
 def offsets_and_data(chunk: pa.Array) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:

@@ -84,6 +84,9 @@ def _comparable(a: pa.ChunkedArray, b: pa.ChunkedArray) -> Pair:
         return a, b
     if widened := widening.widen([a, b]):
         return _comparable(*widened)
+    if all(pa.types.is_decimal(side.type) or pa.types.is_integer(side.type) for side in (a, b)):
+        # Arrow's text would have an exponent that depends on the scale, as in 0E-37.
+        return formatting.column_as_text(a, formatting.KEY), formatting.column_as_text(b, formatting.KEY)
     return formatting.shortest_text(a), formatting.shortest_text(b)
 
 

@@ -52,7 +52,8 @@ def _promoted(types: Sequence[pa.DataType]) -> pa.DataType | None:
     if all(kinds.is_integer(type_) or kinds.is_floating(type_) for type_ in types):
         return pa.float64()
     if all(kinds.is_integer(type_) or kinds.is_decimal(type_) for type_ in types):
-        return pa.decimal128(_DECIMAL_DIGITS, max(getattr(type_, "scale", 0) for type_ in types))
+        scale = max(getattr(type_, "scale", 0) for type_ in types)
+        return pa.decimal128(_DECIMAL_DIGITS, scale) if scale <= _DECIMAL_DIGITS else None
     same_zone = len({getattr(type_, "tz", None) for type_ in types}) == 1
     if same_zone and any(all(map(kind, types)) for kind in (kinds.is_timestamp, kinds.is_duration, kinds.is_time)):
         return max(types, key=lambda type_: ("s", "ms", "us", "ns").index(type_.unit))
