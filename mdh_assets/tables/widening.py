@@ -1,4 +1,4 @@
-"""The one type that holds the values of several types, such as float64 for int64 and float64."""
+"""Widening: finding one type that holds the values of several types, such as float64 for int64 and float64."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def widen(columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray] | None:
 
 
 def common_type(types: Sequence[pa.DataType], promote: bool = False) -> pa.DataType | None:
-    """Return the one type that holds them all, or None.
+    """Return one type that can stand for all of `types`, or None if there is none.
 
     At any depth, a null or a missing member of a struct takes the type that the others have. With `promote`, numbers
     and times of different widths get a common type too. Not every value survives that, so `widen` checks them.
@@ -52,7 +52,8 @@ def _promoted(types: Sequence[pa.DataType]) -> pa.DataType | None:
     if all(kinds.is_integer(type_) or kinds.is_floating(type_) for type_ in types):
         return pa.float64()
     if all(kinds.is_integer(type_) or kinds.is_decimal(type_) for type_ in types):
-        return pa.decimal128(_DECIMAL_DIGITS, max(getattr(type_, "scale", 0) for type_ in types))
+        scale = max(getattr(type_, "scale", 0) for type_ in types)
+        return pa.decimal128(_DECIMAL_DIGITS, scale) if scale <= _DECIMAL_DIGITS else None
     same_zone = len({getattr(type_, "tz", None) for type_ in types}) == 1
     if same_zone and any(all(map(kind, types)) for kind in (kinds.is_timestamp, kinds.is_duration, kinds.is_time)):
         return max(types, key=lambda type_: ("s", "ms", "us", "ns").index(type_.unit))
