@@ -1,4 +1,4 @@
-# MetaDataHub on one server. docs/deployment.md has the settings.
+# MetaDataHub on one server. docs/reference/deployment.md has the settings.
 name: mdh
 
 x-mdh: &mdh

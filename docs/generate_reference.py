@@ -1,7 +1,7 @@
 """Writes reference/python.md and reference/commands.md from the code. `make reference` runs it.
 
 The pages depend only on public names, annotations and Google-style docstrings, and not on the module that a name is
-in, the version of Python or the machine.
+in, the version of Python or the machine. A method that only the product calls says ":meta private:", as in Sphinx.
 """
 
 from __future__ import annotations
@@ -201,6 +201,8 @@ def class_entries(cls: type, exported: Sequence[Any]) -> Iterator[Entry]:
         versions = [function_of(vars(base)[name]) for base in owners]
         function = versions[0]
         if not (inspect.isfunction(function) and is_ours(function)) or name in (field[0] for field in found):
+            continue
+        if ":meta private:" in (function.__doc__ or ""):
             continue
         if not function.__doc__ and any(base in exported for base in owners[1:]):
             continue  # The parent's entry says all that there is to say of this override.

@@ -1,1 +1,1 @@
-"""When to run, retrain and alert. The decisions live here, free of Dagster; its sensors only ask."""
+"""When to run, retrain and alert. The decisions are made here, free of Dagster, and its sensors only ask for them."""

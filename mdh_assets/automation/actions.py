@@ -21,21 +21,34 @@ _LONGEST_VARIABLE = 100_000
 
 
 class Webhook:
-    """POSTs the payload as JSON, with an Idempotency-Key header. The URL and headers may be `dagster.EnvVar`s."""
+    """A retrain action that POSTs the payload as JSON, with an Idempotency-Key header.
+
+    Args:
+        url: Where to send it. It may be a `dagster.EnvVar`.
+        headers: Further headers, whose values may be `dagster.EnvVar`s.
+        timeout: How many seconds to wait for the answer.
+    """
 
     def __init__(self, url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 30) -> None:
         self._url, self._headers, self._timeout = url, dict(headers or {}), timeout
 
     def deliver(self, payload: Payload) -> None:
+        """Send the payload, and raise unless the answer is 2xx.
+
+        :meta private:
+        """
         headers = self._headers | {"Idempotency-Key": payload["idempotency_key"]}
         webhook.post(self._url, payload, headers, self._timeout)
 
 
 class Command:
-    """Runs a program, with no shell.
+    """A retrain action that runs a program, with no shell.
 
-    Arguments may hold {ref}, {digest}, {reason}, {model} and {idempotency_key}, and the argument {files} becomes
-    one argument a file. If none does, the ref is added as the last.
+    Args:
+        arguments: The program and its arguments. They may hold `{ref}`, `{digest}`, `{reason}`, `{model}` and
+            `{idempotency_key}`, and the argument `{files}` becomes one argument for each file. If none does, the ref
+            is added as the last argument.
+        timeout: After how many seconds to stop the program.
     """
 
     def __init__(self, arguments: Sequence[str | os.PathLike[str]], *, timeout: float | None = None) -> None:
@@ -48,6 +61,10 @@ class Command:
             self._arguments.append("{ref}")
 
     def deliver(self, payload: Payload) -> None:
+        """Run the program, and raise unless it exits 0.
+
+        :meta private:
+        """
         arguments: list[str] = []
         for argument in self._arguments:
             filled = _PLACEHOLDER.sub(lambda found: payload[found[1]], argument)

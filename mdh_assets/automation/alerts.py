@@ -24,10 +24,16 @@ _MOST_AT_ONCE = 20
 
 
 class Alerts:
-    """Sends to a Slack-compatible `webhook`, to `email` addresses through `smtp`, or both.
+    """Tells people, once, of each failure, rejection, schema change, drift or overdue dataset.
 
-    `smtp` is smtp://user:password@host:port, which uses STARTTLS to log in, or smtps://. Either URL may be a
-    `dagster.EnvVar`. `ui_url` is where people reach the Dagster UI.
+    Args:
+        webhook: A Slack-compatible URL. It may be a `dagster.EnvVar`.
+        email: The address or addresses to write to.
+        smtp: The mail server, as `smtp://user:password@host:587` or `smtps://...`. It may be a `dagster.EnvVar`.
+        sender: The address that emails come from.
+        ui_url: Where people reach the Dagster UI, for the link in each alert.
+        on: The kinds of event to send.
+        poll_seconds: How often the sensor looks for events.
     """
 
     def __init__(
@@ -49,7 +55,10 @@ class Alerts:
             raise UsageError(f"Alerts knows no event {unknown.pop()!r}. There are: {', '.join(KINDS)}.")
 
     def send(self, storage: Storage, events: Iterable[Event]) -> int:
-        """Sends those that each channel has not had yet, and returns how many. One that fails is tried again."""
+        """Send the events that each channel has not had yet, and return how many were sent.
+
+        :meta private:
+        """
         wanted: dict[str, Event] = {}
         for event in events:
             if event.kinds & self.on:

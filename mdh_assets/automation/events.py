@@ -18,7 +18,7 @@ _WARNINGS = {SOURCE_CHECK: ("schema", "its source's columns changed"), "drift": 
 
 @dataclass(frozen=True)
 class Event:
-    """`key` is the same for as long as the event is the same."""
+    """Something to alert about. Its `key` stays the same for as long as it is the same event."""
 
     key: str
     kinds: frozenset[str]

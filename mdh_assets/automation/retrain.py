@@ -20,7 +20,19 @@ from mdh_assets.store.catalog import liveness, retrains
 
 @dataclass(frozen=True)
 class Decision:
-    """`status` is skipped, due, launched, running, killed, failed or succeeded. `model` names the consumer."""
+    """Whether to retrain on a version, and how the training stands.
+
+    Attributes:
+        fire: Whether the version calls for a training.
+        new_rows: How many rows are new or changed since the last training.
+        reason: Why it fired, or did not.
+        version: The version that was judged.
+        status: "skipped", "due", "launched", "running", "killed", "failed" or "succeeded".
+        model: The name under which lineage knows the model, such as "churn:7".
+        error: Why the training failed.
+        run_id: The Dagster run that carries it out.
+        key: The idempotency key that the action gets.
+    """
 
     fire: bool
     new_rows: int
@@ -34,9 +46,15 @@ class Decision:
 
 
 class Retrain:
-    """Fires when `min_new_rows` rows are new or changed since the version last trained on, or on drift from it.
+    """Retrains a model when its dataset has changed enough since the last training.
 
-    `action` is a `Webhook`, a `Command`, a function of the `Version`, or a Dagster job.
+    Args:
+        name: The model's name. Its nth training is the consumer `NAME:n`.
+        on: The dataset to watch, or its pipeline.
+        action: What trains the model: a `Webhook`, a `Command`, a function of the `Version`, or a Dagster job.
+        min_new_rows: How many rows must be new or changed.
+        on_drift: Whether drift calls for a training even with fewer new rows.
+        poll_seconds: How often the sensor looks.
     """
 
     def __init__(
@@ -60,6 +78,11 @@ class Retrain:
         self.min_new_rows, self.on_drift, self.poll_seconds = min_new_rows, on_drift, poll_seconds
 
     def decide(self, hub: Hub | None = None) -> Decision:
+        """Decide whether the latest version calls for a training, and record the decision.
+
+        Args:
+            hub: The hub that holds the dataset. The default is `Hub()`.
+        """
         hub = hub or Hub()
         try:
             version = hub.version(self.on)
@@ -101,13 +124,21 @@ class Retrain:
         return False, new.num_rows, f"{reason}, and there is no drift"
 
     def last_fired(self, hub: Hub) -> Decision | None:
+        """Return the last decision that called for a training.
+
+        :meta private:
+        """
         with suppress(NotFound), hub.storage.catalog.reading() as db:
             if stored := retrains.last_fired(db, self.name):
                 return _decision(stored)
         return None
 
     def run(self, hub: Hub | None = None) -> Decision:
-        """Decides, and carries the action out if it fires. Raises if the action fails."""
+        """Decide, and carry the action out if it fires. An action that fails raises an error.
+
+        Args:
+            hub: The hub that holds the dataset. The default is `Hub()`.
+        """
         hub = hub or Hub()
         if self.starts_a_job:
             raise UsageError(f"The action of {self.name} is a Dagster job, which only its sensor can start.")
@@ -115,6 +146,10 @@ class Retrain:
         return self.deliver(hub, decision.key) if decision.fire and decision.key else decision
 
     def deliver(self, hub: Hub, key: str, run_id: str | None = None) -> Decision:
+        """Carry out one decision, unless that is done or under way. Only success moves the baseline.
+
+        :meta private:
+        """
         catalog = hub.storage.catalog
         with catalog.writing() as db:
             stored = retrains.lock(db, key)

@@ -22,7 +22,10 @@ _RECENT_PARTITIONS = 3
 
 @dataclass(frozen=True)
 class Staleness:
-    """`is_news` is true where running again could end differently, which is when a sensor launches a run."""
+    """Whether one partition needs to run, and why.
+
+    `is_news` is true where running again could end differently, which is when a sensor launches a run.
+    """
 
     name: str
     partition: str | None
@@ -35,7 +38,7 @@ class Staleness:
 
 
 def check(pipeline: Pipeline, storage: Storage, keys: Sequence[str] | None = None) -> list[Staleness]:
-    """For each partition. No file's contents are read."""
+    """Return the state of these partitions, or of all that are watched. No file's contents are read."""
     last: dict[str, AttemptState] = {}
     successes: dict[str, int] = {}
     head = None
@@ -80,7 +83,7 @@ def _judge(
     if token is None:
         if source.can_be_watched:
             return False, False, f"there is nothing to read in {inputs or source.describe()}"
-        return True, False, "only running its function shows what that returns"
+        return True, False, "only a run shows whether its source has changed"
     if last is None:
         return True, True, "it has never run"
     if token != last.token:

@@ -11,7 +11,10 @@ from mdh_assets.core.errors import Unavailable
 
 
 def post(url: Any, body: Mapping[str, Any], headers: Mapping[str, Any], timeout: float) -> None:
-    """Only a 2xx answer counts. A redirect is not followed, so the headers go to no other host."""
+    """POST the body, and raise unless the answer is 2xx.
+
+    A redirect is not followed, so no other host gets the headers.
+    """
     import requests
 
     address, sent = str(secrets.resolve(url)), {name: str(secrets.resolve(value)) for name, value in headers.items()}

@@ -43,7 +43,7 @@ for _module in (scaffold, run, data, graph, inspect, diff, query, maintenance):
 
 
 def start_process() -> None:
-    """The entry point. Python would spend a third of a short command looking for garbage, mostly among imports."""
+    """Run the command with fewer garbage collections, which would take a third of a short command's time."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     main(prog_name="mdh")

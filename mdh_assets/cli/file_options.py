@@ -36,7 +36,7 @@ def flags(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def arguments(given: Mapping[str, Any]) -> dict[str, Any]:
-    """For `File`, from the flags that were given."""
+    """Return the arguments of `File` for the flags that were given."""
     options: dict[str, Any] = {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in given.items()
@@ -53,7 +53,7 @@ def arguments(given: Mapping[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def as_flags() -> Iterator[None]:
-    """A refusal names the option that settles it. This spells that as a flag."""
+    """Reword errors so that they name a flag, such as `--header 3`, where they name an argument of `File`."""
 
     def flag(found: re.Match[str]) -> str:
         name, value = found[1].replace("_", "-"), found[2]

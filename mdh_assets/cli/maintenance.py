@@ -69,9 +69,19 @@ def verify(as_json: bool) -> None:
 
 @click.command()
 @click.option("--keep", type=click.IntRange(1), default=10, show_default=True, help="Versions to keep of each stage.")
-@click.option("--keep-days", type=click.FloatRange(0, 1e5), default=30, show_default=True, help="Keep all this young.")
 @click.option(
-    "--grace-minutes", type=click.FloatRange(0, 1e6), default=60, show_default=True, help="For readers to end."
+    "--keep-days",
+    type=click.FloatRange(0, 1e5),
+    default=30,
+    show_default=True,
+    help="Also keep every version younger than this.",
+)
+@click.option(
+    "--grace-minutes",
+    type=click.FloatRange(0, 1e6),
+    default=60,
+    show_default=True,
+    help="How long expired files stay, so that readers can finish.",
 )
 @click.option("--apply", is_flag=True, help="Do it. Without this, only say what would be done.")
 @output.json_option
@@ -116,7 +126,7 @@ def copy(folder: str | None, catalog_url: str | None, store_url: str | None, as_
 @click.command()
 @completion.argument("name")
 @click.option("--column", required=True, help="The column that identifies the person.")
-@click.option("--value", required=True)
+@click.option("--value", required=True, help="The person's value in that column.")
 @click.option("--apply", is_flag=True, help="Do it. Without this, only show the plan.")
 @output.json_option
 def erase(name: str, column: str, value: str, apply: bool, as_json: bool) -> None:

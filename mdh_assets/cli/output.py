@@ -1,4 +1,4 @@
-"""How commands speak: tables for people, JSON for programs, and progress on a terminal."""
+"""What commands print: tables for people, JSON for programs, and progress on a terminal."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ json_option = click.option("--json", "as_json", is_flag=True, callback=_remember
 
 
 def printable(text: str) -> str:
-    """Control characters are spelt out, so that no cell can steer the terminal."""
+    """Return text with its control characters escaped, so that no cell can steer the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -96,7 +96,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], widest: int = 1
 
 
 def result(hub: Hub, attempt: Attempt, version: Version) -> None:
-    """One line for an attempt that ended well, and one for each file of which rows were skipped."""
+    """Print a line for an attempt that succeeded, and one for each warning and each file with skipped rows."""
     counts = attempt.counts
     others = {"added": counts.added, "dropped": counts.dropped, "rejected": counts.rejected} if counts else {}
     account = "".join(f", {rows:,} {what}" for what, rows in others.items() if rows)
@@ -131,7 +131,7 @@ def describe(origin: Origin) -> str:
 
 @contextmanager
 def progress(start: str) -> Iterator[None]:
-    """Shows what the hub is doing, on a terminal only."""
+    """Show what the hub is doing, if the output goes to a terminal."""
     if not sys.stderr.isatty():
         yield
         return

@@ -142,7 +142,7 @@ def _report(hub: Hub, launched: Launched, quiet: bool) -> dict[str, Any]:
 
 @click.command()
 @project.options
-@click.option("--port", type=int, default=3000, show_default=True)
+@click.option("--port", type=int, default=3000, show_default=True, help="The port on 127.0.0.1.")
 def ui(file: str | None, module: str | None, port: int) -> None:
     """Serve the Dagster UI and its daemon on this machine, with the history of `mdh run`.
 

@@ -94,7 +94,7 @@ def add(file: str, name: str | None, as_json: bool, **given: Any) -> None:
 
 
 def _name_of(file: str) -> str:
-    """Fit for a dataset and a Python module. A glob is named after its folder."""
+    """Return a name that suits both a dataset and a Python module. A glob is named after its folder."""
     path = Path(file.lower().removesuffix(".gz"))
     spellings = (
         re.sub(r"[^a-z0-9]+", "_", text).strip("_") for text in (path.stem, path.absolute().parent.name.lower())
@@ -104,7 +104,7 @@ def _name_of(file: str) -> str:
 
 
 def _literal(value: Any) -> str:
-    """Whatever a header or a cell holds, it is only ever a literal in the code."""
+    """Return a value as a Python literal, so that no header or cell can become code."""
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, dict):

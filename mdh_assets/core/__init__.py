@@ -1,0 +1,1 @@
+"""What every other package may use: errors, frozen records, refs, secrets, and the fingerprints of users' code."""

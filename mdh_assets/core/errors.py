@@ -11,10 +11,12 @@ if TYPE_CHECKING:
 
 
 class MdhError(Exception):
-    """The root of every error.
+    """The root of every error that MetaDataHub raises.
 
-    `private` is the part of the message that may quote cells. It is shown to the caller and kept in
-    the catalog, and left out of Dagster's logs and of alerts, which cannot be erased.
+    Args:
+        message: The cause and the remedy. It quotes no cell, so it may go to Dagster's logs and to alerts.
+        private: Further detail that may quote cells. It is shown to the caller and kept in the catalog, where `erase`
+            can reach it.
     """
 
     exit_status = 2
@@ -42,17 +44,17 @@ class SourceError(MdhError):
 
 
 class StepError(MdhError):
-    """The user's step or source function raised, or returned something other than a frame."""
+    """Your step, source function or retrain action raised an error, or returned the wrong kind of value."""
 
 
 class Unavailable(MdhError):
-    """A disk, database or server failed in a way that may pass."""
+    """A disk, database or server failed, and trying again may help."""
 
     retry_can_help = True
 
 
 class Superseded(MdhError):
-    """Data that was read later has been published meanwhile."""
+    """A run was not stored, because another run has meanwhile published data that it read later."""
 
 
 class Damaged(MdhError):
@@ -62,7 +64,13 @@ class Damaged(MdhError):
 
 
 class Rejected(MdhError):
-    """The data failed its checks and was not published. `checks` holds every result."""
+    """The data failed a blocking check, and was not published.
+
+    Args:
+        message: Which checks failed, and why.
+        private: Further detail that may quote cells.
+        checks: The result of every check, which is kept as the attribute `checks`.
+    """
 
     exit_status = 1
 
@@ -72,6 +80,6 @@ class Rejected(MdhError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or nothing."""
+    """Return a sentence that offers the nearest known word, or nothing if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

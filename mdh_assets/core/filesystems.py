@@ -1,4 +1,4 @@
-"""A folder or an s3:// URL as a pyarrow file system."""
+"""Turns a folder or an s3:// URL into a pyarrow file system."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mdh_assets.core.errors import UsageError
 
 
 def resolve(url: str) -> tuple[pyarrow.fs.FileSystem, str, str]:
-    """The file system, the path in it, and the prefix that makes a URL of such a path."""
+    """Return the file system, the path within it, and the prefix that turns such a path back into a URL."""
     if "://" not in url or url.startswith("file://"):
         return pyarrow.fs.LocalFileSystem(), str(Path(url.removeprefix("file://")).expanduser().absolute()), ""
     scheme, _, path = url.partition("://")

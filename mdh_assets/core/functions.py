@@ -1,4 +1,4 @@
-"""What the product says about users' functions: their names, and where they raised."""
+"""How messages refer to users' functions: by their names, and by the line at which they raised."""
 
 from __future__ import annotations
 
@@ -19,22 +19,23 @@ def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """Without the module, whose name depends on how the file was loaded."""
+    """Return a function's name without its module, since the module's name depends on how the file was loaded."""
     function = unwrapped(function)
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 def summary_of(function: Callable[..., Any]) -> str:
+    """Return the first line of a function's docstring, or else its name."""
     return (inspect.getdoc(unwrapped(function)) or name_of(function)).splitlines()[0]
 
 
 def identifier(text: str) -> str:
-    """As Dagster requires of the names of ops and checks."""
+    """Return the text with only the characters that Dagster allows in the name of an op or a check."""
     return re.sub(r"[^A-Za-z0-9_]", "_", text)
 
 
 def describe_failure(error: BaseException) -> str:
-    """The kind of error and the last line of the user's own code that it passed, but not its text."""
+    """Return, say, `raised KeyError at steps.py:12`. The error's own text is left out, as it may quote a cell."""
     libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parents[1]))
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
     own = [frame for frame in own if not frame.filename.endswith((".pyx", ".pxi"))]

@@ -10,10 +10,10 @@ _SPACING = re.compile(r"[\s_\-\u200b\ufeff]+")
 
 
 def as_names(names: Names) -> tuple[str, ...]:
-    """Arguments such as `key` take one name or several."""
+    """Return as a tuple an argument, such as `key`, that takes one name or several."""
     return (names,) if isinstance(names, str) else tuple(names or ())
 
 
 def fold(header: str) -> str:
-    """What is left of a header when case and spacing do not count."""
+    """Return a header without its case and spacing, so that `Order ID` and `order_id` compare equal."""
     return _SPACING.sub("", header.casefold())

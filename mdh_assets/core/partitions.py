@@ -8,7 +8,13 @@ from datetime import datetime
 
 @dataclass(frozen=True)
 class Partition:
-    """`start` and `end` bound a partition of time, and are None for any other."""
+    """The partition that a source is asked to read.
+
+    Attributes:
+        key: Its Dagster partition key, such as "2026-03-01".
+        start: The first moment of a partition of time. It is None for any other kind.
+        end: The first moment after a partition of time. It is None for any other kind.
+    """
 
     key: str
     start: datetime | None = None

@@ -1,4 +1,4 @@
-"""Which code made a version: a fingerprint of the user's declaration, and the git commit."""
+"""Who and what made a version: the author, the git commit, and a fingerprint of the user's code."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _DEEPEST = 12
 
 
 def fingerprint(*declared: Any) -> str:
-    """Sees functions' bytecode, their parameters, and the constants and functions of their module that they name.
+    """Return a hash of functions' bytecode and parameters, and of the constants and functions that they name.
 
     It cannot see files, libraries or other modules, which is why steps always rerun.
     """
@@ -76,7 +76,7 @@ def _named_by(function: types.FunctionType) -> dict[str, Any]:
 
 
 def git_commit() -> str | None:
-    """Of the working directory, if it is in a repository and git is installed."""
+    """Return the working directory's commit, if it is in a repository and git is installed."""
     try:
         found = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True, check=False)
     except OSError:

@@ -23,13 +23,13 @@ RULES, FILE, ROW, PARTITION = "_rules", "_file", "_row", "_partition"
 
 
 def stable_metadata(declared: Mapping[str, Any]) -> str:
-    """Declared metadata without its volatile fields, in a form to compare."""
+    """Return declared metadata without its volatile fields, in a form that can be compared."""
     meta = {name: value for name, value in declared.get("meta", {}).items() if name not in declared.get("volatile", ())}
     return json.dumps({**declared, "meta": meta}, sort_keys=True)
 
 
 def as_html(title: str, facts: Mapping[str, str | None]) -> str:
-    """A small table, for notebooks."""
+    """Return a small HTML table of the facts that have a value, for notebooks."""
     rows = (
         f"<tr><th>{escape(name)}</th><td style='text-align:left'>{escape(text)}</td></tr>"
         for name, text in facts.items()
@@ -40,6 +40,14 @@ def as_html(title: str, facts: Mapping[str, str | None]) -> str:
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a version.
+
+    Attributes:
+        name: Its name.
+        type: Its stored type, such as "int64" or "list<string>".
+        description: What the contract says of it.
+    """
+
     name: str
     type: str
     description: str | None = None
@@ -47,7 +55,30 @@ class Column:
 
 @dataclass(frozen=True)
 class Version:
-    """One immutable state of one stage of a dataset. Any call that takes a ref takes a Version too."""
+    """One immutable state of one stage of a dataset. Any call that takes a ref takes a `Version` too.
+
+    Attributes:
+        name: The dataset's name.
+        stage: "raw", "cleaned" or "validated".
+        label: Its MAJOR.MINOR label, such as "1.4".
+        digest: The SHA-256 of its content. The same rows always have the same digest.
+        rows: Its number of rows, over all partitions.
+        created_at: When it was made, in UTC.
+        author: Who made it: MDH_AUTHOR, or else the login name.
+        message: Why it was made, if its author said.
+        cause: How it differs from the version before, in words for people.
+        tags: The tags that point at it.
+        expired_at: When `gc` removed its rows, if it has.
+        amended_at: When `erase` last removed rows from it, if it has.
+        structure: The kind of source, the steps' names, the key and the partitioning.
+        declared: The card, tags, meta and column descriptions that were declared.
+        id: Its id in the catalog.
+        dataset_id: Its dataset's id in the catalog.
+        number: Its position among the versions of its stage, from 1.
+        schema_id: Its schema's id in the catalog.
+        attempt_id: The attempt that made it, for `Hub.attempt`.
+        is_rollback: Whether a rollback made it.
+    """
 
     name: str
     stage: Stage
@@ -72,10 +103,12 @@ class Version:
 
     @property
     def ref(self) -> str:
+        """The ref that means just this version, such as "feedback@1.4"."""
         return f"{Ref(self.name, self.stage).path}@{self.label}"
 
     @property
     def key(self) -> tuple[str, ...]:
+        """The columns that identify a row."""
         return tuple(self.structure.get("key", ()))
 
     @property
@@ -85,20 +118,22 @@ class Version:
 
     @property
     def schema_fingerprint(self) -> str:
-        """The same wherever the columns' names, order and types are."""
+        """A hash of the columns' names, order and types."""
         return self.schema_id.partition("-")[0]
 
     @property
     def card(self) -> Mapping[str, str]:
+        """The card that the pipeline declared."""
         return dict(self.declared.get("card", {}))
 
     @property
     def dataset_tags(self) -> tuple[str, ...]:
-        """The tags that the pipeline declared. `tags` are those that point at this version."""
+        """The tags that the pipeline declared for the dataset, as opposed to `tags`."""
         return tuple(self.declared.get("tags", ()))
 
     @property
     def meta(self) -> Mapping[str, Any]:
+        """The `meta` that was declared."""
         return dict(self.declared.get("meta", {}))
 
     def __str__(self) -> str:
@@ -123,7 +158,16 @@ class Part:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """`summary` and `figures` hold counts and names only; `private` may quote cells."""
+    """The result of the contract, of one gate, or of a built-in check.
+
+    Attributes:
+        name: The check's name.
+        passed: Whether it passed.
+        summary: What it found. This holds counts and names, and no cell.
+        blocking: Whether a failure keeps the rows from being published.
+        figures: The numbers behind the summary.
+        private: Further detail that may quote cells.
+    """
 
     name: str
     passed: bool
@@ -134,15 +178,26 @@ class CheckResult:
 
     @property
     def blocks(self) -> bool:
+        """Whether it failed and is blocking."""
         return self.blocking and not self.passed
 
     @property
     def result(self) -> str:
+        """ "passed", "failed" or "warning"."""
         return "passed" if self.passed else "failed" if self.blocking else "warning"
 
 
 @dataclass(frozen=True)
 class StepCount:
+    """What one step did to the number of rows.
+
+    Attributes:
+        name: The step's name.
+        rows_in: How many rows it was given.
+        dropped: How many of those it dropped.
+        added: How many rows it added.
+    """
+
     name: str
     rows_in: int
     dropped: int
@@ -150,12 +205,19 @@ class StepCount:
 
     @property
     def rows_out(self) -> int:
+        """How many rows it returned."""
         return self.rows_in - self.dropped + self.added
 
 
 @dataclass(frozen=True)
 class Counts:
-    """rows_in + added = valid + dropped + rejected."""
+    """What became of an attempt's rows: rows_in + added = valid + dropped + rejected.
+
+    Attributes:
+        rows_in: How many rows the source gave.
+        steps: What each step did.
+        rejected: How many rows could not be typed, or broke the contract.
+    """
 
     rows_in: int
     steps: tuple[StepCount, ...] = ()
@@ -163,14 +225,17 @@ class Counts:
 
     @property
     def added(self) -> int:
+        """How many rows the steps added."""
         return sum(step.added for step in self.steps)
 
     @property
     def dropped(self) -> int:
+        """How many rows the steps dropped."""
         return sum(step.dropped for step in self.steps)
 
     @property
     def valid(self) -> int:
+        """How many rows met the contract."""
         return self.rows_in + self.added - self.dropped - self.rejected
 
     def __str__(self) -> str:
@@ -179,15 +244,24 @@ class Counts:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Counts:
+        """Return the counts that the catalog saved.
+
+        :meta private:
+        """
         return cls(saved["rows_in"], tuple(StepCount(**step) for step in saved["steps"]), saved["rejected"])
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a stretch of raw rows came from: a file, a query, a URL or a function.
+    """Where some consecutive raw rows came from.
 
-    `numbering` gives each row's number in its file, as (increment, repeats) pairs counted from 0.
-    `skipped` counts, by reason, the rows of the file that were not read as data.
+    Attributes:
+        kind: The kind of place: "file", "sql", "http", "function", or a source's own word.
+        place: The path, query, URL or function's name, without secrets.
+        rows: How many rows came from there.
+        sha256: A hash of the file, of the records or of the query.
+        numbering: Each row's number in its file, as (increment, repeats) pairs.
+        skipped: How many rows of the file were not read as data, by reason.
     """
 
     kind: str
@@ -199,6 +273,7 @@ class Origin:
 
     @property
     def skips(self) -> str:
+        """`skipped` in words."""
         return ", ".join(f"{rows:,} {reason}" for reason, rows in self.skipped.items())
 
 
@@ -232,7 +307,25 @@ class AttemptSpec:
 
 @dataclass(frozen=True)
 class Attempt:
-    """One try at producing a dataset, or one of its partitions, whatever came of it."""
+    """One try at producing a dataset, or one of its partitions, whatever came of it.
+
+    Attributes:
+        id: Its number in the hub.
+        name: The dataset's name.
+        partition: The partition's key, if the dataset has partitions.
+        status: How it ended, or "running".
+        started_at: When it started, in UTC.
+        ended_at: When it ended, if it has recorded that.
+        error: Why it failed or was rejected. This may quote cells.
+        run_id: The Dagster run that it belongs to, if any.
+        code: The fingerprint of the pipeline's code.
+        git_commit: The git commit of the working directory.
+        counts: What became of its rows, if it got as far as cleaning them.
+        origins: The files, queries or URLs that it read.
+        inputs: The refs of the versions that it read.
+        outputs: The refs of the versions that it made, or found unchanged.
+        checks: The result of each check.
+    """
 
     id: int
     name: str

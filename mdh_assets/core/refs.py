@@ -1,4 +1,4 @@
-"""The syntax of names, tags and refs, and when two headers are the same name."""
+"""The syntax of dataset names, tags and refs."""
 
 from __future__ import annotations
 
@@ -38,7 +38,11 @@ def check_tag(tag: str) -> str:
 
 @dataclass(frozen=True)
 class Ref:
-    """`name[/stage][@label | @tag | @ISO time]`."""
+    """A parsed `name[/stage][@label | @tag | @ISO time]`.
+
+    `at` is None for the latest version. `names_a_version` tells `name@latest` from a bare `name`, which some commands
+    take to mean the whole dataset.
+    """
 
     name: str
     stage: Stage = "validated"
@@ -47,7 +51,7 @@ class Ref:
 
     @classmethod
     def parse(cls, text: object) -> Ref:
-        """From text, or from a `Version`, which prints as its ref."""
+        """Parse a ref from text, or from a `Version`, which prints as its ref."""
         path, pinned, pin = str(text).partition("@")
         name, staged, stage = path.partition("/")
         check_name(name)
@@ -57,7 +61,7 @@ class Ref:
 
     @classmethod
     def of_asset(cls, key: Sequence[str]) -> Ref:
-        """A pipeline's asset `a/raw` is a stage of the dataset `a`. Any other asset `a/b` is the dataset `a.b`."""
+        """Return the ref of a Dagster asset: `a/raw` is a stage of the dataset `a`, and `a/b` is the dataset `a.b`."""
         return cls.parse(("/" if len(key) == 2 and key[1] in STAGES else ".").join(key))
 
     @property

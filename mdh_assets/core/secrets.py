@@ -1,4 +1,4 @@
-"""Settings that are looked up when they are used, so that a secret is in no definition."""
+"""Secrets that are looked up when they are used, so that none stands in a definition."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ T = TypeVar("T")
 
 @runtime_checkable
 class Deferred(Protocol):
-    """Such as `dagster.EnvVar`."""
+    """A value that is looked up later, such as a `dagster.EnvVar`."""
 
     def get_value(self) -> str | None: ...
 
 
 def resolve(value: T | Deferred) -> T | str:
+    """Return the value itself, or look it up if it is deferred."""
     if not isinstance(value, Deferred):
         return value
     if not (found := value.get_value()):

@@ -1,4 +1,4 @@
-"""The hub: what users call to write, read and look up versions. Nothing here knows Dagster."""
+"""`Hub`, through which users write, read, compare and maintain versions. Nothing here knows Dagster."""
 
 from mdh_assets.hub.api import Hub
 

@@ -32,7 +32,15 @@ _Placed = tuple[str, Part]
 
 
 class Diff:
-    """From version `a` to version `b`. docs/diff.md describes each attribute."""
+    """What changed from one version to another. It is false if neither columns nor rows differ.
+
+    Attributes:
+        a: The earlier version.
+        b: The later version.
+        key: The columns that rows were matched by. It is empty if whole rows were compared.
+        schema: The columns that were added, removed, retyped or renamed.
+        has_rows: Whether both versions' rows are stored. If not, asking for rows or counts raises `NotFound`.
+    """
 
     def __init__(self, storage: Storage, a: Version, b: Version, key: str | Sequence[str] | None = None) -> None:
         self.a, self.b, self._storage = a, b, storage
@@ -74,44 +82,56 @@ class Diff:
 
     @property
     def counts(self) -> dict[Kind, int]:
+        """How many rows were added, removed and changed."""
         rows = self._rows
         return {"added": len(rows.added), "removed": len(rows.removed), "changed": len(rows.changed)}
 
     @property
     def summary(self) -> str:
+        """The counts, in words."""
         if not self.has_rows:
             return "not compared, as they are not stored"
         return ", ".join(f"{rows:,} {kind}" for kind, rows in self.counts.items())
 
     @property
     def changed_by_column(self) -> dict[str, int]:
+        """How many rows changed in each column."""
         return {name: int(mask.sum()) for name, mask in self._rows.columns.items()}
 
     @cached_property
     def added(self) -> pd.DataFrame:
+        """The rows that only `b` has."""
         return frames.to_frame(self.table("added"))
 
     @cached_property
     def removed(self) -> pd.DataFrame:
+        """The rows that only `a` has."""
         return frames.to_frame(self.table("removed"))
 
     @cached_property
     def changed(self) -> pd.DataFrame:
-        """The new rows, then `_changed` with the names of the columns that changed, then `_old_NAME` for each."""
+        """The new values of changed rows, `_changed` with the changed columns' names, and `_old_NAME` for each."""
         return frames.to_frame(self.table("changed"))
 
     @cached_property
     def causes(self) -> tuple[str, ...]:
+        """Which of "code", "metadata", "data" and "source" differ."""
         return causes.between(self._storage, self.a, self.b)
 
     @cached_property
     def drift(self) -> Drift:
+        """The drift from `a` to `b`."""
         from mdh_assets.hub import stats
 
         return stats.drift(self._storage, self.a, self.b)
 
     def table(self, kind: Kind, limit: int | None = None) -> pa.Table:
-        """The first rows of `added`, `removed` or `changed`, in Arrow."""
+        """Return added, removed or changed rows as an Arrow table.
+
+        Args:
+            kind: "added", "removed" or "changed".
+            limit: The most rows to return.
+        """
         rows = self._rows
         if kind != "changed":
             table, numbers = (self._after, rows.added) if kind == "added" else (self._before, rows.removed)
@@ -127,9 +147,9 @@ class Diff:
 
 
 def new_rows(storage: Storage, a: Version, b: Version) -> pa.Table:
-    """The rows of `b` that are new or changed since `a`.
+    """Return the rows of `b` that are new or changed since `a`.
 
-    Where a key is unique these are just the rows whose content is new, so no key is needed, and none can be unfit.
+    Whole rows are compared. With a unique key that gives the same rows, and it cannot fail on a key that repeats.
     """
     old, new = _sides(storage, a, b)
     if not new.rows.num_rows:
@@ -140,7 +160,7 @@ def new_rows(storage: Storage, a: Version, b: Version) -> pa.Table:
 
 @dataclass(frozen=True)
 class _Side:
-    """A version's parts, each with its partition: those that the other version lacks, and those that it shares."""
+    """One version in a diff: the parts that the other version lacks, and the parts that the two share."""
 
     storage: Storage
     version: Version
@@ -214,7 +234,7 @@ def _sides(storage: Storage, a: Version, b: Version, with_rows: bool = True) -> 
 
 
 def _split(these: Sequence[_Placed], others: Sequence[_Placed]) -> tuple[list[_Placed], list[_Placed]]:
-    """A part may recur in a version, so each of the others cancels only one."""
+    """Return the parts that `others` lacks and those that it has. A part may recur, so each cancels only one."""
     spare = Counter((key, part.digest) for key, part in others)
     own: list[_Placed] = []
     shared: list[_Placed] = []

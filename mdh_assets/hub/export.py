@@ -1,4 +1,7 @@
-"""Writes a version to one file, a part at a time. The file appears whole or not at all."""
+"""Writes a version to one file, a part at a time. The file appears whole or not at all.
+
+To add a format, write a function like `_csv` and list it in `_WRITERS`.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +52,7 @@ def write_file(storage: Storage, version: Version, path: Path) -> None:
 
 
 def _read_ahead(read: Callable[[Part], pa.Table], parts: Sequence[Part]) -> Iterator[pa.Table]:
-    """The next part is read while this one is written."""
+    """Yield each part's rows, reading the next part while the caller writes this one."""
     with ThreadPoolExecutor(1) as thread:
         pending: deque[Future[pa.Table]] = deque()
         for part in parts:
@@ -124,7 +127,7 @@ def _json_lines(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> No
 
 
 def _json_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Each value as JSON. Arrow spells the plain ones, and Python the rest."""
+    """Return each value as JSON text. Arrow writes the plain ones, and Python the rest."""
     kinds, type_ = pa.types, column.type
     if kinds.is_integer(type_) or kinds.is_boolean(type_):
         return column.cast(_TEXT)
@@ -147,7 +150,7 @@ _encode = json.JSONEncoder(default=formatting.JSON_EXPORT.value, ensure_ascii=Fa
 
 
 def _workbook(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
-    """Text is written as text cells, which a spreadsheet never runs."""
+    """Write an xlsx file. Text is written as text cells, which a spreadsheet never runs."""
     import xlsxwriter
 
     literal = dict.fromkeys(("strings_to_formulas", "strings_to_urls"), False)
@@ -166,7 +169,7 @@ def _workbook(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> None
 
 
 def _sheet_cells(column: pa.ChunkedArray) -> list[Any]:
-    """What a sheet would round, shift or refuse is written as text."""
+    """Return a column's cells. A value that a sheet would round, shift or refuse is given as text."""
     kinds, type_ = pa.types, column.type
     if kinds.is_boolean(type_):
         return list(column.to_pylist())

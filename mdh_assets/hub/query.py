@@ -43,7 +43,7 @@ def _parse(engine: duckdb.DuckDBPyConnection, sql: str) -> Any:
 
 
 def _unterminated(sql: str) -> str:
-    """DuckDB nests the text in another query, where a semicolon before a comment would break it."""
+    """Return the query without its final semicolon, since DuckDB nests the text in another query."""
     text = sql.encode()
     return text[: next((at for at, _ in duckdb.tokenize(sql) if at and text.startswith(b";", at)), None)].decode()
 
@@ -56,7 +56,7 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 
 def _tables(storage: Storage, tree: Any) -> dict[str, Any]:
-    """Only what the query names is built or opened."""
+    """Return the views and versions that a query names. No other is built or opened."""
     nodes = list(_nodes(tree))
     defined = {entry["key"].lower() for node in nodes for entry in node.get("cte_map", {}).get("map", ())}
     named = {node["table_name"] for node in nodes if node.get("type") == "BASE_TABLE"}

@@ -31,7 +31,7 @@ def for_run(storage: Storage, ref: Ref, run_id: str | None) -> Version:
 def content_tokens(
     storage: Storage, inputs: Sequence[Version], partitioning: Any, keys: Sequence[str]
 ) -> list[str | None]:
-    """For each partition, a token of the rows that it reads from these inputs, or None if one has no such rows."""
+    """Return, for each partition, a token of the rows that it reads from these inputs, or None if one lacks them."""
     with storage.catalog.reading() as db:
         alike = [versions.members(db, v) if partitioning and v.partitioning == partitioning else None for v in inputs]
     return [
@@ -43,6 +43,7 @@ def content_tokens(
 
 
 def chosen(db: Connection, version: Version, partitions: Names) -> list[Member]:
+    """Return these partitions of a version, or all of them for None."""
     if partitions is None:
         return list(versions.members(db, version).values())
     if not version.partitioning:
@@ -92,7 +93,10 @@ def _expression(filters: Any, schema: pa.Schema) -> Any:
 
 
 def _in_utc(value: Any) -> Any:
-    """Importing Pandera sets PYARROW_IGNORE_TIMEZONE, which makes Arrow take a time's wall clock for UTC."""
+    """Return filters with their times in UTC.
+
+    Importing Pandera sets PYARROW_IGNORE_TIMEZONE, which makes Arrow take a time's wall clock for UTC.
+    """
     if isinstance(value, list | tuple | set):
         return type(value)(map(_in_utc, value))
     return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
@@ -111,7 +115,7 @@ def attachment(storage: Storage, attempt_id: int, kind: attempts.AttachmentKind)
 
 
 def rejects(storage: Storage, text: str | Version, partition: str | None) -> pa.Table:
-    """For a dataset with partitions, those of each partition's last attempt, so that no failure is hidden."""
+    """Return a version's rejects or else those of each partition's last attempt, so that no failure is hidden."""
     ref = Ref.parse(text)
     with storage.catalog.reading() as db:
         if ref.names_a_version:

@@ -1,4 +1,4 @@
-"""What stored profiles say: a version's statistics, and its drift from another."""
+"""A version's statistics, and its drift from another version, both from stored profiles."""
 
 from __future__ import annotations
 

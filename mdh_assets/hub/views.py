@@ -1,4 +1,4 @@
-"""The catalog as the tables that `mdh sql` offers. docs/audit.md describes each column."""
+"""The catalog as the views that `mdh sql` offers."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _column_stats(storage: Storage) -> pa.Table:
 
 
 def _of_column(stats: Mapping[str, Any]) -> dict[str, Any]:
-    """`column` and `distinct` are reserved words. A column of SQL has one type, so figures must be numbers."""
+    """Return a column's statistics for SQL, where `column` and `distinct` are reserved and a figure has one type."""
     numbers = {name: float(value) for name, value in stats.items() if isinstance(value, int | float)}
     ends = {f"{name}_text": None if stats[name] is None else str(stats[name]) for name in ("min", "max")}
     names = {"column_name": stats["column"], "type": stats["type"], "distinct_values": stats["distinct"]}

@@ -27,7 +27,7 @@ def asset_key(name: str, stage: Stage) -> dg.AssetKey:
 
 
 def pipeline_of(assets: Any) -> Pipeline | None:
-    """The pipeline behind one of the assets of a `Definitions`, if it is ours."""
+    """Return the pipeline behind one of the assets of a `Definitions`, or None if the asset is not ours."""
     return getattr(dagster_internals.function_of(assets), _PIPELINE, None)
 
 
@@ -93,7 +93,7 @@ def _specs(pipeline: Pipeline, others: Mapping[str, Pipeline]) -> Iterator[dg.As
 
 
 def _inputs(pipeline: Pipeline, others: Mapping[str, Pipeline]) -> Iterator[dg.AssetDep]:
-    """An input that is partitioned in another way is read whole."""
+    """Yield the dependencies on other datasets. An input that is partitioned in another way is read whole."""
     own = pipeline.spec.partitioning.recorded
     for key, name in {wanted.asset: wanted.ref.name for wanted in pipeline.source.inputs.values()}.items():
         theirs = others[name].spec.partitioning.recorded if name in others else None

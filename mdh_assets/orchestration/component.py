@@ -25,11 +25,26 @@ _SOURCES: dict[str, Callable[..., Any]] = {
     "http": Http,
     "function": lambda fn, inputs=None: Function(_imported(fn), inputs=inputs),
 }
-_GATES = ("min_rows", "max_rejected", "max_dropped", "min_class_share", "max_drift")
 
 
 class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
-    """A source, some steps and a Pandera contract, as raw, cleaned and validated assets."""
+    """A `Pipeline` that is declared in a defs.yaml file.
+
+    Attributes:
+        name: As for `Pipeline`.
+        key: As for `Pipeline`.
+        card: As for `Pipeline`.
+        tags: As for `Pipeline`.
+        meta: As for `Pipeline`.
+        volatile: As for `Pipeline`.
+        only_meta: As for `Pipeline`.
+        schedule: As for `Pipeline`.
+        timezone: As for `Pipeline`.
+        watch: As for `Pipeline`.
+        poll_seconds: As for `Pipeline`.
+        retries: As for `Pipeline`.
+        max_age_hours: The `max_age` of `Pipeline`, in hours.
+    """
 
     name: str
     source: dict[str, Any] = Field(description="One of file, sql, http and function, with its arguments.")
@@ -51,14 +66,16 @@ class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
     max_age_hours: float | None = None
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Return the pipeline's definitions.
+
+        :meta private:
+        """
         built = {
             "source": _call(self.source, _SOURCES, "source"),
             "schema": _imported(self.contract),
             "steps": [_step(step) for step in self.steps],
             "gates": [
-                _imported(gate)
-                if isinstance(gate, str)
-                else _call(gate, {g: getattr(gating, g) for g in _GATES}, "gate")
+                _imported(gate) if isinstance(gate, str) else _call(gate, gating.BUILT_IN, "gate")
                 for gate in self.gates
             ],
             "partitions": self.partitions and _imported(self.partitions),
@@ -76,7 +93,7 @@ def _imported(name: str) -> Any:
 
 
 def _step(entry: Any) -> Any:
-    """A ready-made step is called with its arguments. A user's own gets them after the frame."""
+    """Return a step. A ready-made one is called with its arguments, and a user's own gets them after the frame."""
     if isinstance(entry, str):
         return _imported(entry)
     name, arguments = _only_item(entry, "step")
@@ -91,7 +108,7 @@ def _only_item(entry: Any, what: str) -> tuple[str, Any]:
 
 
 def _call(entry: Any, known: dict[str, Callable[..., Any]], what: str) -> Any:
-    """`name: value` gives one argument, and `name: {keyword: value}` several."""
+    """Call one of the `known` functions. `name: value` gives it one argument, and `name: {keyword: value}` several."""
     name, given = _only_item(entry, what)
     if name not in known:
         raise UsageError(f"There is no {what} {name!r}.{suggest(name, known)}")

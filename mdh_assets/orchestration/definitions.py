@@ -24,7 +24,12 @@ _DEFAULT_IO_MANAGER = VersionedParquetIOManager()
 def definitions(
     *declared: Pipeline | Retrain | Alerts, io_manager: VersionedParquetIOManager = _DEFAULT_IO_MANAGER
 ) -> dg.Definitions:
-    """The assets, checks, schedules and sensors for these. Give an `io_manager` to use another hub."""
+    """Return the Dagster assets, checks, schedules and sensors of some pipelines.
+
+    Args:
+        *declared: Pipelines, retrains, and at most one `Alerts`.
+        io_manager: The IO manager whose hub they use. The default is that of `Hub()`.
+    """
     for item in declared:
         if not isinstance(item, Pipeline | Retrain | Alerts):
             raise UsageError(f"definitions takes pipelines, retrains and alerts, not {type(item).__name__}.")

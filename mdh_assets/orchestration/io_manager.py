@@ -18,10 +18,15 @@ IO_MANAGER_KEY = "mdh_io_manager"
 
 
 class VersionedParquetIOManager(dg.ConfigurableIOManager):
-    """The asset key `a/b` is stored as the dataset `a.b`. The settings are those of `Hub`.
+    """Stores the frames of your own Dagster assets as versions, and loads versions as inputs.
 
-    An input is an Arrow table if it is annotated as one, and else a DataFrame. Its metadata may hold
-    `version` (a label, tag or time), `columns` and `filters`. An asset's metadata may hold `key`.
+    The asset key `a/b` is stored as the dataset `a.b`, and an asset's metadata may hold its `key`. An input is an Arrow
+    table if it is annotated as one, and else a DataFrame. Its metadata may hold `version`, `columns` and `filters`.
+
+    Attributes:
+        home: The hub's folder, as for `Hub`.
+        catalog_url: The catalog's URL, as for `Hub`.
+        store_url: The store's URL, as for `Hub`.
     """
 
     home: str | None = None
@@ -31,9 +36,14 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
     _loaded: dict[tuple[str, str], list[Version]] = PrivateAttr(default_factory=dict)
 
     def hub(self) -> Hub:
+        """Return the hub that it writes to."""
         return Hub(self.home, catalog_url=self.catalog_url, store_url=self.store_url)
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        """Publish an asset's frame.
+
+        :meta private:
+        """
         # A pipeline's assets are published already, and hand on their version.
         if isinstance(obj, Version) or (obj is None and context.dagster_type.is_nothing):
             return
@@ -63,6 +73,10 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
         raise failure
 
     def load_input(self, context: dg.InputContext) -> Any:
+        """Read the version that an input asks for.
+
+        :meta private:
+        """
         hub, wanted = self.hub(), context.definition_metadata or {}
         partitions = context.asset_partition_keys if context.has_asset_partitions else None
         try:
@@ -91,7 +105,7 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
 
 
 def hub_of(context: Any) -> Hub:
-    """The hub of an op's or a sensor's context."""
+    """Return the hub of an op's or a sensor's context."""
     manager: VersionedParquetIOManager = getattr(context.resources, IO_MANAGER_KEY)
     return manager.hub()
 

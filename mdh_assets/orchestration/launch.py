@@ -35,7 +35,7 @@ class Launched:
 
 
 class Project:
-    """The pipelines of a module: those in its `Definitions` or, without one, those that it declares."""
+    """The pipelines of a module: those in its `Definitions` or, if it has none, those that it declares."""
 
     def __init__(self, module: ModuleType) -> None:
         values = list(vars(module).values())
@@ -51,7 +51,7 @@ class Project:
         self.hub: Hub = (self.defs.resources or {})[IO_MANAGER_KEY].hub()
 
     def plan(self, names: Sequence[str], partitions: Sequence[str]) -> list[tuple[Pipeline, list[str]]]:
-        """The pipelines to run with their partitions, each after those that it reads."""
+        """Return the pipelines to run with their partitions, each after the pipelines that it reads."""
         for name in names:
             if name not in self.pipelines:
                 hint = suggest(name, self.pipelines) or f" There are: {', '.join(self.pipelines)}."
@@ -88,7 +88,7 @@ class Project:
 
 
 def _keys(pipeline: Pipeline, wanted: Sequence[str]) -> list[str]:
-    """Each of `wanted` is a key or FIRST..LAST. With none, the newest partition of time, or all of another kind."""
+    """Return the partitions to run. Each of `wanted` is a key or FIRST..LAST, and none means the default ones."""
     partitioning = pipeline.spec.partitioning
     if not partitioning or not wanted:
         return partitioning.default_keys()
@@ -107,7 +107,7 @@ def _keys(pipeline: Pipeline, wanted: Sequence[str]) -> list[str]:
 
 
 def dagster_home(hub: Hub) -> Path:
-    """DAGSTER_HOME, or else a folder in the hub."""
+    """Return DAGSTER_HOME, or else a folder in the hub."""
     if given := os.environ.get("DAGSTER_HOME"):
         if not Path(given).expanduser().is_dir():
             raise UsageError(f"DAGSTER_HOME is {given}, which is not a folder. Make it, or unset DAGSTER_HOME.")

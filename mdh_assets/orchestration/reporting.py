@@ -95,7 +95,7 @@ def of_check(key: dg.AssetCheckKey, check: CheckResult) -> dg.AssetCheckResult:
 
 
 def failure(error: MdhError, name: str) -> dg.Failure:
-    """Raise it outside the `except` block: Dagster logs every error that is chained to a failure."""
+    """Return an error as Dagster may log it. Raise it outside the `except` block, or Dagster logs the original too."""
     more = f"\n`mdh log {name} --attempts` has the detail, which may quote cells." if error.private else ""
     return dg.Failure(
         error.public + more,

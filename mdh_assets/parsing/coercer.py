@@ -1,4 +1,4 @@
-"""Brings a whole table to the contract's column names and types."""
+"""Gives a whole table the column names and types that its contract declares."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from mdh_assets.core.errors import SourceError, UsageError, suggest
 from mdh_assets.core.names import fold
-from mdh_assets.parsing import casting, times
+from mdh_assets.parsing import casting, numbers, times
 from mdh_assets.parsing.ambiguity import AmbiguousValue
-from mdh_assets.parsing.casting import DeclaredType
+from mdh_assets.parsing.declared_type import DeclaredType
 from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.tables import arrow, widening
 from mdh_assets.tables.masks import Mask, only, to_mask
@@ -39,7 +39,7 @@ class ColumnDeclarations(Protocol):
 
 
 class AmbiguousCell(Exception):
-    """An ambiguous cell, whose place in its file the caller knows."""
+    """A cell that can be read in two ways. The caller knows its place in the file, and turns it into an error."""
 
     def __init__(self, column: str, cell: str, doubt: AmbiguousValue) -> None:
         super().__init__(column)
@@ -54,14 +54,17 @@ class AmbiguousCell(Exception):
 
 @dataclass(frozen=True)
 class Coercer:
-    """`siblings` is the schema of a dataset's other partitions, and None for a dataset without any."""
+    """Types a table's columns, before the steps and again after them.
+
+    `siblings` is the schema of the dataset's other partitions, and is None for a dataset that has no partitions.
+    """
 
     contract: ColumnDeclarations
     parse_options: ParseOptions = field(default_factory=ParseOptions)
     siblings: pa.Schema | None = None
 
     def before_steps(self, raw: pa.Table) -> tuple[pa.Table, dict[str, Mask]]:
-        """The typed table, row for row, and for each rule the rows that could not be typed."""
+        """Return the typed table, row for row, and for each rule the rows that could not be typed."""
         table = self._with_contract_names(raw) if self.parse_options.match_headers else raw
         if self.parse_options.nulls:
             words = self.parse_options.nulls_by_column(table.column_names)
@@ -80,6 +83,7 @@ class Coercer:
         return self._typed(table, overrides)
 
     def after_steps(self, table: pa.Table) -> tuple[pa.Table, dict[str, Mask]]:
+        """Return the same as `before_steps` for the steps' result, with the contract's defaults filled in."""
         table, failures = self._typed(self.contract.completed(table), {})
         return self._in_contract_order(table) if self.parse_options.match_headers else table, failures
 
@@ -104,13 +108,13 @@ class Coercer:
         return arrow.with_fields(table, fields, table.schema)
 
     def _in_contract_order(self, table: pa.Table) -> pa.Table:
-        """The declared columns swap places among themselves; the others keep theirs."""
+        """Put the declared columns in the contract's order. The other columns keep their positions."""
         present, declared = set(table.column_names), set(self.contract.names)
         ordered = (name for name in self.contract.names if name in present)
         return table.select([next(ordered) if name in declared else name for name in table.column_names])
 
     def _declared_type(self, field: pa.Field, override: DeclaredType | None) -> DeclaredType | None:
-        """Text that is declared only as a category takes the type of the labels that the contract allows."""
+        """Return a column's declared type. Text declared only as a category takes the type of its allowed labels."""
         declared = override or self.contract.declared_type(field.name)
         if declared and _is_open_category(field, declared):
             kind = pd.api.types.infer_dtype(self.contract.allowed(field.name))
@@ -155,11 +159,17 @@ class Coercer:
         return self.siblings.field(position).type if self.siblings and position >= 0 else pa.null()
 
     def _like_siblings(self, name: str, column: pa.ChunkedArray, declared: DeclaredType | None) -> pa.ChunkedArray:
-        """One day's JSON may have only empty objects, or only whole numbers, where other days' has more."""
+        """Give a column the other partitions' type where its own values are too few to show that type.
+
+        One day's JSON may have only empty objects, or only whole numbers, where other days have more.
+        """
         usual = self._usual_type(name)
         if (declared or self.siblings is not None) and not arrow.is_text(usual) and _is_empty_objects(column):
             return pa.chunked_array([pa.nulls(len(column))])
-        return _widened_to(usual, column)
+        if widening.common_type([column.type, usual]) is not None:
+            return column
+        widened = widening.widen([column, pa.chunked_array([], usual)], widening.integers_to_floats)
+        return widened[0] if widened else column
 
     def _inferred(self, field: pa.Field, column: pa.ChunkedArray) -> pa.ChunkedArray:
         if self.siblings is None:
@@ -170,15 +180,12 @@ class Coercer:
             return pa.chunked_array([pa.nulls(len(column))])
         if arrow.is_text(usual):
             return column
-        return _widened_to(usual, casting.infer(field, column, self.parse_options))
-
-
-def _widened_to(usual: pa.DataType, column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return the column in the type of the other partitions if that is wider and loses nothing, or else as it is."""
-    if widening.common_type([column.type, usual]) is not None:
-        return column
-    widened = widening.widen([column, pa.chunked_array([], usual)])
-    return widened[0] if widened and widening.common_type([widened[0].type, usual]) is not None else column
+        values = casting.infer(field, column, self.parse_options)
+        if pa.types.is_floating(usual) and pa.types.is_integer(values.type):
+            # The text is parsed as it would be if the contract declared the other days' type.
+            floats = numbers.convert(values, usual)
+            return floats if floats.null_count == values.null_count else values
+        return values
 
 
 def _is_open_category(field: pa.Field, declared: DeclaredType) -> bool:
@@ -186,7 +193,7 @@ def _is_open_category(field: pa.Field, declared: DeclaredType) -> bool:
 
 
 def _nulled(column: pa.ChunkedArray, words: Sequence[str] | None) -> pa.ChunkedArray:
-    """A word such as -999 stands for that number too, and for the text -999.0."""
+    """Return the column with null in place of these words. A word such as -999 also matches -999.0."""
     if not words or not (arrow.is_text(column.type) or arrow.is_number(column.type)):
         return column
     figures = [word for word in words if re.fullmatch(r"-?\d+(\.\d*)?", word)]
@@ -201,7 +208,7 @@ def _nulled(column: pa.ChunkedArray, words: Sequence[str] | None) -> pa.ChunkedA
 
 
 def _is_empty_objects(column: pa.ChunkedArray) -> bool:
-    """Parquet has no object without members, so raw holds a column of only those as text."""
+    """Return whether every cell is `{}`. Parquet has no object without members, so raw holds those as text."""
     return arrow.is_text(column.type) and bool(
         pc.all(pc.equal(column.slice(0, 256), "{}"), min_count=0).as_py() and pc.all(pc.equal(column, "{}")).as_py()
     )

@@ -11,15 +11,15 @@ from mdh_assets.core.names import as_names, fold
 
 @dataclass(frozen=True)
 class ParseOptions:
-    """How a source's headers and cells are parsed.
+    """How a source's text is parsed into numbers and times.
 
     Attributes:
-        match_headers: Whether a header such as `Unit Price` is renamed to the contract's `unit_price`.
-        date_format: A strptime format, a list of them, or a dict of either by column. `epoch_s`, `epoch_ms`,
-            `epoch_us` and `epoch_ns` are formats too.
-        decimal: The decimal mark, "." or ",". If it is None, the cells of each column must show the mark.
-        nulls: The words that mean null, in every column or as a dict by column.
-        types: The types that steps get for some columns, in place of the contract's types.
+        match_headers: Whether a column takes the contract's name when the two differ only in case and spacing.
+        date_format: A strptime format such as "%d/%m/%Y", or "epoch_s", "epoch_ms", "epoch_us" or "epoch_ns". It may
+            also be a list of formats, or a dict of them by column.
+        decimal: The decimal mark, "." or ",". Without it, each column's own cells must show the mark.
+        nulls: The words that mean null, or a dict of them by column.
+        types: Types by column, which apply before the steps in place of the contract's.
     """
 
     match_headers: bool = False
@@ -30,17 +30,23 @@ class ParseOptions:
 
     @property
     def mark(self) -> str:
-        """The decimal mark with which a source writes a number into a column of text."""
+        """The decimal mark to use when a number has to be stored as text."""
         return self.decimal or "."
 
     def formats_for(self, column: str) -> tuple[str, ...]:
-        """Return the date formats that apply to a column."""
+        """Return the date formats that apply to a column.
+
+        :meta private:
+        """
         if not isinstance(self.date_format, Mapping):
             return as_names(self.date_format)
         return as_names({fold(name): formats for name, formats in self.date_format.items()}.get(fold(column)))
 
     def nulls_by_column(self, columns: Sequence[str]) -> Mapping[str, Sequence[str]]:
-        """Return the words that mean null, by the names that the columns have in `columns`."""
+        """Return the words that mean null in each of these columns.
+
+        :meta private:
+        """
         if not isinstance(self.nulls, Mapping):
             return dict.fromkeys(columns, self.nulls)
         exact, alike = set(columns), {fold(column): column for column in columns}

@@ -1,0 +1,1 @@
+"""Attempts, and the one path by which rows become a version. Start with publisher.py."""

@@ -28,7 +28,10 @@ from mdh_assets.tables.masks import Mask, to_mask
 
 @dataclass(frozen=True)
 class Erasure:
-    """The catalog has only the `hash`. While it is being carried out, an erasure also knows the `spelling`."""
+    """One erased value of one column.
+
+    The catalog has only the value's `hash`. While an erasure is being carried out it also knows the `spelling`.
+    """
 
     column_name: str
     is_number: bool
@@ -51,10 +54,10 @@ class Erasure:
 
 
 def _normalized(values: pa.Array, is_number: bool) -> pa.ChunkedArray:
-    """As stages share it: raw may have ` 17850.0` or `Ann@X.org` where cleaned has not."""
+    """Return values in a form that every stage shares, since raw may have ` 17850.0` where cleaned has 17850."""
     text = pc.utf8_trim_whitespace(formatting.column_as_text(pa.chunked_array([values]), formatting.KEY))
     text = pc.if_else(pc.match_substring(text, "@"), pc.utf8_lower(text), text)
-    # Not three zeros: 17.000 may be someone else's 17000.
+    # Exactly three zeros are kept, since 17.000 may be someone else's 17000.
     return pc.replace_substring_regex(text, r"^\+?(-?)0*(\d+)(\.(0?0?|0{4,}))?$", r"\1\2") if is_number else text
 
 
@@ -64,7 +67,7 @@ def _hashes(normalized: pa.ChunkedArray, salt: str) -> list[bytes]:
 
 
 def rows(erasures: Sequence[Erasure], table: pa.Table) -> Mask:
-    """Erasures share their salt, so a column is hashed once however many people have left."""
+    """Return which rows hold an erased value. Erasures share a salt, so a column is hashed once for all of them."""
     alike = defaultdict(list)
     for erasure in erasures:
         for name in erasure.columns_in(table.schema):
@@ -103,7 +106,7 @@ def of_dataset(storage: Storage, name: str) -> list[Erasure]:
 
 
 def left_out(erasures: Sequence[Erasure], extract: Extract) -> Extract:
-    """What a source gave, less the erased rows, which count as skipped."""
+    """Return what a source gave without the erased rows, which count as skipped."""
     if not erasures:
         return extract
     gone = rows(erasures, extract.table)
@@ -120,7 +123,7 @@ def left_out(erasures: Sequence[Erasure], extract: Extract) -> Extract:
 
 
 def dropped(erasures: Sequence[Erasure], tracker: RowTracker) -> RowTracker:
-    """For a column that only the steps make or name."""
+    """Drop the erased rows that can be recognised only after the steps, which made or renamed their column."""
     if not (gone := rows(erasures, tracker.table)).any():
         return tracker
     counts = replace(tracker.counts, steps=(*tracker.counts.steps, StepCount("erased", len(gone), int(gone.sum()), 0)))

@@ -30,7 +30,7 @@ def is_set_up() -> bool:
 
 
 def emit(storage: Storage, attempt_id: int) -> None:
-    """A catalog that is down must not stop data from being published."""
+    """Send an attempt's events. A failure is only logged, as it must not stop data from being published."""
     from openlineage.client import OpenLineageClient
 
     try:
@@ -43,7 +43,7 @@ def emit(storage: Storage, attempt_id: int) -> None:
 
 
 def _events(storage: Storage, attempt_id: int) -> list[Any]:
-    """A job for each stage, so that the catalog shows the same edges as `mdh lineage`."""
+    """Return the events of a job for each stage, so that the catalog shows the same edges as `mdh lineage`."""
     from openlineage.client import event_v2 as ol
     from openlineage.client import facet_v2 as facets
 

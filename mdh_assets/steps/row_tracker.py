@@ -1,4 +1,4 @@
-"""The account of a run's rows: which are still in play, where each came from, and which were rejected why."""
+"""Accounts for a run's rows: which are left, where each came from, and which were rejected for what."""
 
 from __future__ import annotations
 
@@ -24,7 +24,15 @@ _ROWS_COMPARED = 200
 
 @dataclass(frozen=True)
 class RowTracker:
-    """`trace` gives the position in `raw` of each row of `table`, or -1. `touched` are columns that steps changed."""
+    """A run's rows at one point on their way. Each method returns the tracker for the next point.
+
+    Attributes:
+        raw: The rows as they arrived.
+        table: The rows that are left.
+        trace: The position in `raw` of each row of `table`, or -1 where that is not known.
+        rejects: The rows that were rejected so far, with their rules.
+        touched: The columns that the steps made or changed.
+    """
 
     coercer: Coercer
     raw: pa.Table
@@ -69,7 +77,7 @@ class RowTracker:
         return replace(self, table=table, trace=trace, counts=counted, touched=self._touched(table, trace))
 
     def _touched(self, table: pa.Table, trace: Mask) -> frozenset[str]:
-        """Judged by the first rows, and only if those can be traced."""
+        """Return the columns that the steps changed, going by the first rows. If those are untraced, all count."""
         first = trace[:_ROWS_COMPARED]
         if not len(first) or (first == UNKNOWN).any():
             return frozenset(table.column_names)
@@ -83,7 +91,7 @@ class RowTracker:
         )
 
     def column_sources(self) -> dict[str, str]:
-        """The raw column behind each column that the steps passed on as it was."""
+        """Return the raw column behind each column that the steps passed on as it was."""
         arrived = self._raw_names(self.table.column_names)
         known = set(self.raw.column_names)
         return {name: raw for name, raw in arrived.items() if raw in known and name not in self.touched}
@@ -93,7 +101,7 @@ class RowTracker:
         return {name: name if name in exact else folded.get(fold(name), name) for name in names}
 
     def reject(self, failures: dict[str, Mask], table: pa.Table | None = None) -> RowTracker:
-        """Moves the failed rows to the rejects. `table` holds the same rows as now, newly typed."""
+        """Move the rows that broke each rule to the rejects. `table`, if given, is the present rows newly typed."""
         table = self.table if table is None else table
         if not failures:
             return replace(self, table=table)
@@ -114,7 +122,7 @@ class RowTracker:
         )
 
     def _as_rejects(self, rows: pa.Table, trace: Mask, rules: pa.Array) -> list[pa.Table]:
-        """Traced rows as they arrived, beside the columns that steps added; the others as they are now."""
+        """Return rejects: traced rows as they arrived, with the columns that steps added, and others as they are."""
         if (lost := trace == UNKNOWN).any():
             typed, _ = self.coercer.before_steps(self.raw)
             trace[lost] = tracing.found_again(rows.filter(lost), typed, self.coercer.contract.key)
@@ -147,7 +155,7 @@ class RowTracker:
 
 
 def rows_by_rule(rejects: pa.Table | None) -> dict[str, int]:
-    """Most rows first."""
+    """Return how many rows broke each rule, the most broken rule first."""
     if rejects is None:
         return {}
     counted = pc.list_flatten(pc.split_pattern(rejects[RULES], RULE_SEPARATOR)).value_counts().to_pylist()
@@ -155,7 +163,7 @@ def rows_by_rule(rejects: pa.Table | None) -> dict[str, int]:
 
 
 def _taken(table: pa.Table, positions: Mask) -> pa.Table:
-    """Filters first, since `take` would copy each whole column into one array."""
+    """Return the rows at these positions. It filters first, as `take` would copy each whole column."""
     wanted = np.zeros(table.num_rows, bool)
     wanted[positions] = True
     return table.filter(wanted).take(np.searchsorted(np.flatnonzero(wanted), positions))

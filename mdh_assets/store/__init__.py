@@ -1,1 +1,1 @@
-"""Parts, digests and the catalog. Nothing here judges data."""
+"""Where a hub keeps things: catalog/ is its database, and parts/ its Parquet files. Nothing here checks data."""

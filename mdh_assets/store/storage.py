@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mdh_assets.store.catalog.connection import Catalog
+from mdh_assets.store.catalog import Catalog
 
 if TYPE_CHECKING:
     from mdh_assets.store.parts.files import PartStore
@@ -16,6 +16,8 @@ FOLDER = ".mdh"
 
 
 class Storage:
+    """A hub's two halves: its `catalog`, and its store of `parts`."""
+
     def __init__(self, home: str | os.PathLike[str] | None, catalog_url: str | None, store_url: str | None) -> None:
         # A hub that is named in code must not be mixed with half of another that the environment names.
         settings = os.environ if home is None else {}

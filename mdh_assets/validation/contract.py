@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from pandera.engines.pandas_engine import PydanticModel
 
 from mdh_assets.core.errors import UsageError
-from mdh_assets.parsing.casting import DeclaredType
+from mdh_assets.parsing.declared_type import DeclaredType
 from mdh_assets.tables import arrow, frames
 from mdh_assets.tables.masks import Mask, to_mask
 
@@ -26,7 +26,14 @@ _MOST_HINTS = 20
 
 @dataclass
 class Violations:
-    """`rows` holds, for each rule, the rows that break it. `broken` are failures that no row explains."""
+    """How a table breaks its contract.
+
+    Attributes:
+        rows: For each rule, the rows that break it.
+        broken: The failures that no row explains, such as a missing column.
+        raised: The checks that raised an error.
+        private: The text of those errors, which may quote cells.
+    """
 
     rows: dict[str, Mask] = field(default_factory=dict)
     broken: list[str] = field(default_factory=list)
@@ -39,7 +46,10 @@ class Violations:
 
 
 class Contract:
-    """Runs each Pandera check by itself, which gives its exact rows and lets no setting turn it off."""
+    """A Pandera schema and a key.
+
+    Each Pandera check is run by itself, which gives its exact rows and lets no setting turn it off.
+    """
 
     def __init__(self, schema: Any = None, key: Sequence[str] = ()) -> None:
         if schema is None:
@@ -67,6 +77,7 @@ class Contract:
 
     @property
     def names(self) -> list[str]:
+        """The declared columns, apart from those that are declared by a pattern."""
         return [name for name in self._columns if name not in self._patterns]
 
     @property
@@ -74,11 +85,12 @@ class Contract:
         return {name: column.description for name, column in self._columns.items() if column.description}
 
     def declared_for(self, name: str) -> list[Any]:
+        """Return the Pandera columns that apply to a column: its own, and each pattern that matches its name."""
         own = [self._columns[name]] if name in self._columns and name not in self._patterns else []
         return own + [column for pattern, column in self._patterns.items() if re.match(pattern, name)]
 
     def allowed(self, name: str) -> list[Any]:
-        """The values that the contract itself spells out for a column, as categories or in `isin`."""
+        """Return the values that the contract itself lists for a column, as categories or in `isin`."""
         values: list[Any] = []
         for column in self.declared_for(name):
             values += getattr(column.dtype, "categories", None) or ()
@@ -87,17 +99,17 @@ class Contract:
         return values
 
     def labels(self, names: Sequence[str]) -> dict[str, frozenset[str]]:
-        """The allowed values of these columns as text. They are no secret, so logs may name them."""
+        """Return the allowed values of these columns as text. They are no secret, so logs may name them."""
         return {name: frozenset(map(str, values)) for name in names if (values := self.allowed(name))}
 
     def declared_type(self, name: str) -> DeclaredType | None:
-        """None for a column whose type the contract leaves open."""
+        """Return a column's declared type, or None if the contract leaves it open."""
         column = min(self.declared_for(name), key=lambda column: column.dtype is None, default=None)
         dtype = self.schema.dtype or (column and column.dtype)
         return None if dtype is None else DeclaredType.of(dtype, column is not None and column.nullable)
 
     def completed(self, table: pa.Table) -> pa.Table:
-        """With what the contract itself asks for: defaults, missing columns added, other columns filtered."""
+        """Return the table with defaults filled in, and columns added or filtered, as the contract asks."""
         columns = {field.name: (field, values) for field, values in zip(table.schema, table.columns, strict=True)}
         for name in self.names:
             column = self._columns[name]
@@ -116,7 +128,7 @@ class Contract:
         return (name for name in table.column_names if not self.declared_for(name) and name not in index)
 
     def check(self, table: pa.Table, again: bool = False) -> Violations:
-        """`again` skips the rules that judge each row alone, which rows that passed once still pass."""
+        """Check a table. `again` skips the rules that look at each row alone, which the survivors still pass."""
         violations = Violations(broken=list(self._structure(table)))
         if not (self._columns or self.key or self.schema.checks or self.schema.unique or self.schema.dtype):
             return violations
@@ -124,13 +136,13 @@ class Contract:
         index = arrow.index_names(table.schema)
         typed = True
         for name in table.column_names:
-            if (target := self.declared_type(name)) and not target.admits(table[name].type):
+            if (type_ := self.declared_type(name)) and not type_.admits(table[name].type):
                 found = arrow.type_name(table[name].type)
-                violations.broken.append(f"column {name!r} is {found}, and the contract declares {target.name}")
+                violations.broken.append(f"column {name!r} is {found}, and the contract declares {type_.name}")
                 typed = False
                 continue
             if not again:
-                self._check_cells(violations, table, frame, name, target)
+                self._check_cells(violations, table, frame, name, type_)
             for check in (check for column in self.declared_for(name) for check in column.checks):
                 if not (again and _judges_rows_alone(check)):
                     _run(violations, check, frame, name)
@@ -162,15 +174,15 @@ class Contract:
             yield "the columns are not in the contract's order"
 
     def _check_cells(
-        self, violations: Violations, table: pa.Table, frame: pd.DataFrame, name: str, target: DeclaredType | None
+        self, violations: Violations, table: pa.Table, frame: pd.DataFrame, name: str, type_: DeclaredType | None
     ) -> None:
         declared, values = self.declared_for(name), table[name]
         if name in self.key or not all(column.nullable for column in declared):
             violations.add(f"{name}: not_nullable", to_mask(values.is_null(nan_is_null=True)))
-        if target and target.categories is not None:
-            known = pc.is_in(values, value_set=target.categories.cast(values.type))
+        if type_ and type_.categories is not None:
+            known = pc.is_in(values, value_set=type_.categories.cast(values.type))
             violations.add(f"{name}: not a declared category", to_mask(values.is_valid()) & ~to_mask(known))
-        if target and target.refuses_null_items and arrow.is_list(values.type):
+        if type_ and type_.refuses_null_items and arrow.is_list(values.type):
             lists = pc.list_parent_indices(values).filter(pc.list_flatten(values).is_null())
             violations.add(f"{name}: holds a null", np.isin(np.arange(len(values)), lists.to_numpy()))
         for column in declared:
@@ -201,7 +213,7 @@ def _filled(field: pa.Field, values: pa.ChunkedArray, default: Any) -> tuple[pa.
 
 
 def _repeated(table: pa.Table, columns: pd.DataFrame, report: str) -> Mask:
-    """As in SQL, a null repeats nothing."""
+    """Return the rows that repeat these columns' values. As in SQL, a null is never a repeat."""
     for name in columns:
         if pa.types.is_nested(table[name].type):
             raise UsageError(f"Column {name!r} holds lists or dicts, so it cannot be a key or unique. Use another.")

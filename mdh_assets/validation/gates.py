@@ -1,4 +1,4 @@
-"""Gates judge the valid rows as a whole. One that fails keeps them from being published."""
+"""Gates check the valid rows as a whole. A gate that fails keeps them from being published."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from mdh_assets.core.errors import MdhError, Unavailable, UsageError
 from mdh_assets.core.names import as_names
 from mdh_assets.core.records import SOURCE_CHECK, CheckResult, Counts
 from mdh_assets.profiling import drift
+from mdh_assets.profiling.shifts import percent
 from mdh_assets.tables import frames
 
 GateFunction = Callable[[pd.DataFrame], bool | tuple[bool, str]]
@@ -36,9 +37,14 @@ class History(Protocol):
 
 @dataclass(frozen=True)
 class GateInput:
-    """The rows that met the contract, and the account of those that did not.
+    """What a gate looks at.
 
-    `labels` are the values that the contract declares for each column, which a summary may name.
+    Attributes:
+        table: The rows that met the contract.
+        counts: What became of all the rows.
+        history: The rows that are already published.
+        forced: Whether the run is forced.
+        labels: The values that the contract declares for each column, which a summary may name.
     """
 
     table: pa.Table
@@ -50,7 +56,14 @@ class GateInput:
 
 @dataclass(frozen=True)
 class Gate:
-    """`test` gives the verdict, a summary and figures, and after them any text that quotes cells."""
+    """A check of the valid rows as a whole.
+
+    Attributes:
+        test: Returns whether the rows pass, a summary and figures, and after those any text that quotes cells.
+        blocking: Whether a failure keeps the rows from being published.
+        yields_to_force: Whether a forced run turns a failure into a warning.
+        limits_rejects: Whether the `contract` check fails along with this gate.
+    """
 
     name: str
     description: str
@@ -75,7 +88,11 @@ class Gate:
 
 
 def min_rows(n: int) -> Gate:
-    """At least `n` rows are valid."""
+    """Return a gate that needs at least `n` valid rows.
+
+    Args:
+        n: The smallest number of valid rows to publish.
+    """
     if isinstance(n, bool) or not isinstance(n, int) or n < 0:
         raise UsageError(f"min_rows takes a whole number of rows, not {n!r}.")
 
@@ -93,7 +110,11 @@ def min_rows(n: int) -> Gate:
 
 
 def max_rejected(share: float) -> Gate:
-    """At most this share of the rows that were checked is rejected."""
+    """Return a gate that limits how many rows may be rejected. Without one, none may be.
+
+    Args:
+        share: The largest share of the checked rows that may be rejected, such as 0.01 for 1%.
+    """
     _check_share("max_rejected", share)
 
     def test(valid: GateInput) -> tuple[bool, str, dict[str, Any]]:
@@ -101,12 +122,16 @@ def max_rejected(share: float) -> Gate:
         return _within(counts.rejected, counts.rejected + counts.valid, share, "rejected")
 
     return Gate(
-        "max_rejected", f"At most {_percent(share)} of the checked rows are rejected.", test, limits_rejects=True
+        "max_rejected", f"At most {percent(share)} of the checked rows are rejected.", test, limits_rejects=True
     )
 
 
 def max_dropped(share: float) -> Gate:
-    """Steps drop at most this share of the rows that came in or that they added."""
+    """Return a gate that limits how many rows the steps may drop.
+
+    Args:
+        share: The largest share, from 0 to 1, of the rows that came in or that the steps added.
+    """
     _check_share("max_dropped", share)
 
     def test(valid: GateInput) -> tuple[bool, str, dict[str, Any]]:
@@ -115,11 +140,16 @@ def max_dropped(share: float) -> Gate:
         by_step = ", ".join(f"{step.name} {step.dropped:,}" for step in counts.steps if step.dropped)
         return passed, f"{summary} ({by_step})" if by_step else summary, figures
 
-    return Gate("max_dropped", f"Steps drop at most {_percent(share)} of the rows.", test)
+    return Gate("max_dropped", f"Steps drop at most {percent(share)} of the rows.", test)
 
 
 def min_class_share(column: str, share: float) -> Gate:
-    """Every value of `column`, and every declared category, has at least this share of its non-null rows."""
+    """Return a gate that needs every class of a column to be common enough.
+
+    Args:
+        column: The column of classes. Each of its values is a class, and so is each declared category.
+        share: The smallest share, from 0 to 1, of the non-null rows that a class may have.
+    """
     _check_share("min_class_share", share)
 
     def test(valid: GateInput) -> tuple[bool, str, dict[str, Any], *tuple[str, ...]]:
@@ -131,8 +161,8 @@ def min_class_share(column: str, share: float) -> Gate:
             return False, f"{column} has no values", {}
         rare = int((shares < share).sum())
         summary = (
-            f"{rare} of {len(shares):,} classes of {column} are below {_percent(share)}; "
-            f"the rarest has {_percent(shares.min())}"
+            f"{rare} of {len(shares):,} classes of {column} are below {percent(share)}; "
+            f"the rarest has {percent(shares.min())}"
         )
         figures, rarest = {"classes": len(shares), "smallest_share": float(shares.min())}, shares.idxmin()
         if not rare:
@@ -142,7 +172,7 @@ def min_class_share(column: str, share: float) -> Gate:
         return False, summary, figures, f"The rarest class of {column} is {str(rarest)[:40]!r}."
 
     name = f"min_class_share_{functions.identifier(column)}"
-    return Gate(name, f"Each class of {column} has at least {_percent(share)} of the rows.", test)
+    return Gate(name, f"Each class of {column} has at least {percent(share)} of the rows.", test)
 
 
 def max_drift(
@@ -152,9 +182,13 @@ def max_drift(
     ignore: str | Sequence[str] = (),
     blocking: bool = True,
 ) -> Gate:
-    """No column has drifted by more than `threshold` from the latest version, or from the label or tag `against`.
+    """Return a gate that fails if a column has drifted. A forced run only warns, which accepts a real change.
 
-    A forced run only warns, which is how a real change in the data is accepted.
+    Args:
+        threshold: The smallest shift that counts as drift, as a share of the rows: 0.1 is ten points.
+        against: The label or tag of the version to compare with. The default is the latest version.
+        ignore: The columns to leave out. The key is always left out.
+        blocking: Whether drift keeps the rows from being published, rather than giving a warning.
     """
     _check_share("max_drift", threshold)
     if against is not None and not isinstance(against, str):
@@ -169,14 +203,16 @@ def max_drift(
     return Gate("drift", description, test, blocking, yields_to_force=True)
 
 
+BUILT_IN: dict[str, Callable[..., Gate]] = {
+    factory.__name__: factory for factory in (min_rows, max_rejected, max_dropped, min_class_share, max_drift)
+}
+"""The gates that a defs.yaml file can name."""
+
+
 def _within(rows: int, of: int, limit: float, verb: str) -> tuple[bool, str, dict[str, Any]]:
     share = rows / of if of else 0.0
-    summary = f"{rows:,} of {of:,} rows {verb} ({_percent(share)}), at most {_percent(limit)} allowed"
+    summary = f"{rows:,} of {of:,} rows {verb} ({percent(share)}), at most {percent(limit)} allowed"
     return share <= limit, summary, {verb: rows, "share": share}
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
 
 
 def _check_share(gate: str, share: float) -> None:
@@ -199,7 +235,7 @@ def _from_function(function: GateFunction) -> Gate:
 
 
 def with_defaults(given: Sequence[Gate | GateFunction], defaults: Iterable[Gate]) -> tuple[Gate, ...]:
-    """The defaults that no given gate replaces, then the given gates, each with a name of its own."""
+    """Return the defaults that no given gate replaces and then the given gates, each with a name of its own."""
     if not isinstance(given, list | tuple):
         raise UsageError("gates must be a list, as in gates=[min_rows(100)].")
     gates = [gate if isinstance(gate, Gate) else _from_function(gate) for gate in given]

@@ -1,4 +1,4 @@
-"""The Celery recipe of docs/deployment.md, on the services of deploy/ with Redis, Postgres and S3."""
+"""The Celery recipe of docs/guides/run-on-many-workers.md, on the services of deploy/ with Redis, Postgres and S3."""
 
 import os
 import re
@@ -47,7 +47,7 @@ BACKFILL = "mutation($it: LaunchBackfillParams!) { launchPartitionBackfill(backf
 
 
 def recipe():
-    section = (ROOT / "docs/deployment.md").read_text().split("\n## Celery\n")[1].split("\n## ")[0]
+    section = (ROOT / "docs/guides/run-on-many-workers.md").read_text()
     return re.findall(r"```\w+\n(.*?)```", section, re.S)
 
 

@@ -92,8 +92,8 @@ def test_nested_values_widen_as_plain_ones_do(columns):
     ],
 )
 def test_the_wider_type_does_not_depend_on_the_order(first, second, wider):
-    assert widening.common_type([first, second], promote=True) == wider
-    assert widening.common_type([second, first], promote=True) == wider
+    assert widening.common_type([first, second], widening.any_width) == wider
+    assert widening.common_type([second, first], widening.any_width) == wider
 
 
 def test_integers_become_floats_only_while_floats_hold_them():

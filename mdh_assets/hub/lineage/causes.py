@@ -28,7 +28,7 @@ def between(storage: Storage, a: Version, b: Version) -> tuple[str, ...]:
 
 
 def _makers(db: Connection, version: Version) -> dict[str, int]:
-    """The attempt behind each partition. A rollback reads no source, so the attempts that it restored stand."""
+    """Return the attempt behind each partition. A rollback reads no source, so the restored attempts stand."""
     makers = {key: member.attempt_id for key, member in versions.members(db, version).items()}
     if not version.is_rollback:
         makers[attempts.by_id(db, version.attempt_id).partition or ""] = version.attempt_id
@@ -36,7 +36,7 @@ def _makers(db: Connection, version: Version) -> dict[str, int]:
 
 
 def _sources(db: Connection, attempt_id: int) -> set[object]:
-    """What an attempt read from outside its dataset, itself or through a stage that an earlier attempt stored."""
+    """Return what an attempt read from outside its dataset, itself or through a stage that was stored earlier."""
     attempt = attempts.by_id(db, attempt_id)
     own = [ref for ref in map(Ref.parse, attempt.inputs) if ref.name == attempt.name]
     found: set[object] = {(origin.kind, origin.place, origin.sha256, origin.rows) for origin in attempt.origins}

@@ -14,13 +14,20 @@ from mdh_assets.store.storage import Storage
 
 @dataclass(frozen=True)
 class Lineage:
-    """Nodes are versions, sources and consumers, by id. An edge goes from an input to what was made from it."""
+    """A graph of versions, sources and consumers.
+
+    Attributes:
+        root: The id of the node that was asked about.
+        nodes: The facts of each node by id, among them its `kind` and `name`.
+        edges: Pairs of ids, from an input to what was made from it.
+    """
 
     root: str
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
     edges: list[tuple[str, str]] = field(default_factory=list)
 
     def mermaid(self) -> str:
+        """Return the graph as a Mermaid flowchart."""
         numbers = {node: f"n{number}" for number, node in enumerate(self.nodes)}
         shapes = {"version": '["{}"]', "consumer": '(["{}"])'}
         lines = ["flowchart LR"]
@@ -32,7 +39,7 @@ class Lineage:
 
 
 def trace(storage: Storage, text: str | Version) -> Lineage:
-    """`text` is a ref, or the name of a consumer."""
+    """Return the graph around a ref, or behind the consumer of that name."""
     with storage.catalog.reading() as db:
         roots = edges.read_by(db, str(text))
         graph = Lineage(f"consumer {text}" if roots else _resolve(db, str(text)).ref)

@@ -24,9 +24,14 @@ from mdh_assets.tables.masks import matches, to_mask
 
 @dataclass(frozen=True)
 class Erased:
-    """`rows` is the most found in one version or partition of each stage. `not_cleared` may still hold the person.
+    """What an erasure did, or would do.
 
-    `similar` are other spellings, which may be someone else's and so were left.
+    Attributes:
+        rows: For each stage, the most rows found in one version or partition.
+        amended: The refs of the versions that lose rows.
+        models: The consumers that read those rows.
+        not_cleared: The stages that may still hold the person.
+        similar: Other spellings of the value, which may be someone else's and so were left.
     """
 
     rows: dict[str, int] = field(default_factory=dict)
@@ -37,7 +42,7 @@ class Erased:
 
 
 def find(storage: Storage, erasures: Sequence[Erasure], dataset: int) -> dict[int, int]:
-    """The slices to rewrite, with their rows to remove. Only the one column is read, once a part."""
+    """Return how many rows to remove from each manifest that needs rewriting. Each part's column is read once."""
     counts: dict[Part, int] = {}
     found = {}
     for manifest_id, schema, columns, its_parts in _contents(storage, erasures[0], dataset):
@@ -62,9 +67,9 @@ def _contents(storage: Storage, erasure: Erasure, dataset: int) -> list[tuple[in
 
 
 def other_spellings(storage: Storage, erasure: Erasure, dataset: int) -> tuple[list[Erasure], list[str]]:
-    """Those that surely mean the value, as `17850,0` does 17850, and those that may be someone else's.
+    """Return the stored spellings that surely mean the value, and those that may be someone else's.
 
-    `17.000` may be 17 or 17000, and `ab1` may or may not be AB1.
+    `17850,0` is surely 17850. `17.000` may be 17 or 17000, and `ab1` may or may not be AB1.
     """
     near, seen, value = set[str](), set[Part](), str(erasure.spelling)
     for _, schema, columns, its_parts in _contents(storage, erasure, dataset):
@@ -94,7 +99,7 @@ def _resembling(cells: pa.ChunkedArray, erasure: Erasure) -> list[str]:
 
 
 def as_numbers(text: str) -> set[str]:
-    """What it is with either decimal mark."""
+    """Return the numbers that a text can mean, with either decimal mark."""
     cell = pa.chunked_array([[text]], pa.large_string())
     found = (numbers.from_text(cell, pa.decimal128(38, 12), numbers.Marks(mark))[0].as_py() for mark in ".,")
     return {f"{number:f}".rstrip("0").rstrip(".") for number in found if number is not None}

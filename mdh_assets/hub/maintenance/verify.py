@@ -19,6 +19,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Damage:
+    """One fault in a hub.
+
+    Attributes:
+        place: The damaged file, or the catalog.
+        fault: What is wrong with it.
+        versions: The refs of the versions that it touches.
+    """
+
     place: str
     fault: str
     versions: list[str]
@@ -26,6 +34,14 @@ class Damage:
 
 @dataclass(frozen=True)
 class VerifyReport:
+    """What `verify` found.
+
+    Attributes:
+        parts: How many parts were checked.
+        damage: Each fault that was found.
+        unfinished_erasures: The datasets in which an erasure was interrupted.
+    """
+
     parts: int
     damage: list[Damage]
     unfinished_erasures: list[str]

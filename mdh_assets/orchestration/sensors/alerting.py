@@ -59,7 +59,7 @@ def sensor_of(
 def _failed_before_starting(
     db: Connection, instance: dg.DagsterInstance, jobs: Sequence[str], since: datetime
 ) -> Iterator[Event]:
-    """Runs that failed before they made an attempt, as when the code does not load."""
+    """Yield an event for each run that failed before it made an attempt, as when the code does not load."""
     failed = instance.get_run_records(
         dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], created_after=since), limit=100
     )

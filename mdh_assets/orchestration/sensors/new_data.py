@@ -35,7 +35,7 @@ def job_of(pipeline: Pipeline) -> Any:
 
 
 def schedule_of(pipeline: Pipeline, job: Any) -> dg.ScheduleDefinition:
-    """A plain cron schedule: unlike one built from partitions, Dagster never catches up on its missed ticks."""
+    """Return a plain cron schedule. Unlike one that is built from partitions, it never catches up on missed ticks."""
 
     def tick(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
         for key in pipeline.spec.partitioning.default_keys(context.scheduled_execution_time):
@@ -71,7 +71,7 @@ def sensor_of(pipeline: Pipeline, job: Any) -> dg.SensorDefinition:
 
 
 def _tick(pipeline: Pipeline, hub: Hub, context: Any) -> dg.SensorResult:
-    """The cursor holds when each pending change was first seen. All else is in the catalog."""
+    """Ask for the runs that are due. The cursor holds when each change was first seen; all else is in the catalog."""
     first_seen, pending, now = json.loads(context.cursor or "{}"), {}, time.time()
     requests: list[dg.RunRequest] = []
     skipped: Counter[str] = Counter()

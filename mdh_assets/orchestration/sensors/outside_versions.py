@@ -1,4 +1,4 @@
-"""Sensors that launch nothing: one tells Dagster of versions made outside it, and one sends alerts."""
+"""The sensor that tells Dagster of the versions that were made outside it."""
 
 from __future__ import annotations
 

@@ -62,7 +62,7 @@ def _tick(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance) -> dg.Sensor
 
 
 def _is_under_way(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance, decision: Decision) -> bool:
-    """Also records how a user's own job stands, since that job knows nothing of the catalog."""
+    """Return whether a training is still going on. This also records the state of a user's own job, which cannot."""
     runs = triggers.runs_of(instance, str(decision.key))
     if decision.status == "succeeded" or not runs:
         return decision.status == "running"

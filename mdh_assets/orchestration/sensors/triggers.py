@@ -17,17 +17,17 @@ START_SECONDS = 600
 
 
 def runs_of(instance: dg.DagsterInstance, trigger: str) -> Sequence[dg.RunRecord]:
-    """Newest first."""
+    """Return the runs that a trigger has launched, newest first."""
     return instance.get_run_records(dg.RunsFilter(tags={TRIGGER_TAG: trigger}))
 
 
 def next_run_key(
     instance: dg.DagsterInstance, trigger: str, wait: float, is_dead: Callable[[dg.RunRecord], bool]
 ) -> str | None:
-    """None while a run is under way or has just failed. Each failure doubles the wait.
+    """Return the key of the run to launch, or None while one is under way or has just failed.
 
-    Dagster launches a run key once, and this one depends only on what is stored, so a daemon that is
-    restarted at any point asks for the same run again.
+    Each failure doubles the wait. Dagster launches a run key once, and this key depends only on what is stored, so a
+    daemon that is restarted at any point asks for the same run again.
     """
     runs = runs_of(instance, trigger)
     if runs:

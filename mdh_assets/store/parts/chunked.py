@@ -16,7 +16,7 @@ from mdh_assets.tables import digest
 
 @dataclass(frozen=True)
 class ChunkedTable:
-    """A table, cut into the pieces that would be its parts."""
+    """A table, the chunks that would be its parts, each chunk's digest, and the digest of the whole."""
 
     table: pa.Table
     chunks: Sequence[pa.Table]

@@ -1,4 +1,4 @@
-"""Parquet parts on a file system: writing a table as parts, and reading parts back."""
+"""Parquet parts in a folder or on S3: writes a table as parts, and reads parts back."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 from mdh_assets.core import filesystems
 from mdh_assets.core.errors import Damaged, Unavailable
 from mdh_assets.core.records import Part
+from mdh_assets.store.catalog import Catalog
 from mdh_assets.store.catalog import parts as catalog_parts
-from mdh_assets.store.catalog.connection import Catalog
 from mdh_assets.store.catalog.manifests import Manifest
 from mdh_assets.store.parts.chunked import ChunkedTable
 from mdh_assets.store.parts.encoding import parquet_options
@@ -35,14 +35,14 @@ class PartStore:
         self.place = self._scheme + self._root
 
     def location(self, part: Part) -> str:
-        """As other programs name it."""
+        """Return the part's path or URL, as other programs would open it."""
         return f"{self.place}/{part.path}"
 
     def _path(self, part: Part) -> str:
         return f"{self._root}/{part.path}"
 
     def write(self, dataset: int, name: str, chunked: ChunkedTable) -> Manifest:
-        """Stores the parts that this dataset does not have yet, and syncs them."""
+        """Write and sync the parts that this dataset does not have yet, and return the table's manifest."""
         content = dict(zip(chunked.digests, chunked.chunks, strict=True))
         known = self._catalog.write(lambda db: catalog_parts.claim(db, dataset, chunked.digests))
         lost = {part.digest: part for part in self.lost(list(known.values()))}
@@ -109,7 +109,7 @@ class PartStore:
             list(threads.map(copy, parts))
 
     def paths(self) -> list[str]:
-        """Every file in the store, whether or not the catalog knows it."""
+        """Return every file in the store, whether or not the catalog knows it."""
         with self._reaching("listed"):
             found = self._fs.get_file_info(pyarrow.fs.FileSelector(self._root, allow_not_found=True, recursive=True))
         return [info.path.removeprefix(f"{self._root}/") for info in found if info.is_file]
@@ -121,13 +121,14 @@ class PartStore:
                     self._fs.delete_file(f"{self._root}/{path}")
 
     def lost(self, parts: Sequence[Part]) -> list[Part]:
-        """Those that are missing, or not of the recorded size."""
+        """Return those of the parts that are missing, or are not of the recorded size."""
         paths = [self._path(part) for part in parts]
         with self._reaching("read"), ThreadPoolExecutor(_IO_THREADS) as threads:
             found = list(threads.map(self._fs.get_file_info, paths)) if self._scheme else self._fs.get_file_info(paths)
         return [part for part, info in zip(parts, found, strict=True) if info.size != part.size]
 
     def check(self, parts: Sequence[Part], what: str) -> None:
+        """Raise `Damaged` if a part is lost. `what` names the rows in the message."""
         if lost := self.lost(parts):
             raise Damaged(
                 f"{what} cannot be read: the part {self.location(lost[0])} is missing or has changed size. "
@@ -146,7 +147,7 @@ class PartStore:
         nested = [field for field in schema if pa.types.is_nested(field.type) or "was_nested" in arrow.notes(field)]
         files = list(dataset.get_fragments()) if nested else []
         with self._decoding(what):
-            odd = [any(_is_beyond_arrow(file.physical_schema, field) for field in nested) for file in files]
+            odd = [any(_needs_own_cast(file.physical_schema, field) for field in nested) for file in files]
             if not any(odd):
                 return dataset
             chunks = [
@@ -181,8 +182,11 @@ class PartStore:
         return table
 
 
-def _is_beyond_arrow(stored: pa.Schema, wanted: pa.Field) -> bool:
-    """Arrow's reader cannot make text of nested values, and breaks a list that has the type null in it if it casts."""
+def _needs_own_cast(stored: pa.Schema, wanted: pa.Field) -> bool:
+    """Return whether Arrow's own reader would fail to give a stored column the wanted type.
+
+    It cannot make text of nested values, and its cast breaks a list that has the type null in it.
+    """
     if wanted.name not in stored.names or (type_ := stored.field(wanted.name).type) == wanted.type:
         return False
     return pa.types.is_nested(type_) and (arrow.is_text(wanted.type) or "null" in arrow.type_name(type_))

@@ -1,1 +1,1 @@
-"""Alembic's environment. Each file in versions/ is one format of the catalog."""
+"""The Alembic migrations of the catalog. Each file in versions/ is one stored format."""
