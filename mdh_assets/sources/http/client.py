@@ -3,39 +3,24 @@
 from __future__ import annotations
 
 import logging
-import random
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from http.client import responses
 from typing import Any
 from urllib.parse import urljoin
-
-import urllib3
 
 from mdh_assets.core.errors import MdhError, SourceError, Unavailable
 from mdh_assets.sources import json_records, limits
 from mdh_assets.sources.http.address import Address, Site, site_of
 from mdh_assets.sources.http.exchange import Reply, Session, exchange
+from mdh_assets.sources.http.retry import Failure, RetryPolicy, retry_after
 
 log = logging.getLogger(__name__)
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 10
-_LONGEST_BACKOFF = 60
 _EXCERPT = 300
-
-
-@dataclass(frozen=True)
-class RetryPolicy:
-    """In seconds. A server that asks for more than `longest_wait` fails the run at once."""
-
-    timeout: float
-    retries: int
-    backoff: float
-    longest_wait: float = 300
 
 
 class Client:
@@ -53,26 +38,18 @@ class Client:
 
     def page(self, url: str, place: str, wanted: Callable[[Reply], bool] = lambda _: True) -> tuple[Reply, Any]:
         """The reply and its JSON. `wanted` sees the headers of a good reply, and may do without its body."""
-        tries = 0
-        while True:
-            reply, tries = None, tries + 1
+
+        def try_once() -> tuple[Reply, Any] | Failure:
+            reply = None
             try:
                 reply = self._followed(url, place, wanted)
                 if reply.status != 200:
                     raise self._refusal(reply, place)
                 return reply, None if reply.body is None else self._document(reply, reply.body, place)
             except Unavailable as error:
-                fault = error
-            asked = _retry_after(reply)
-            if asked > self.retry_policy.longest_wait:
-                raise Unavailable(f"{fault.public} It asks for a wait of {asked:,.0f} s.", fault.private)
-            if tries > self.retry_policy.retries:
-                raise Unavailable(fault.public + (f" It was tried {tries} times." if tries > 1 else ""), fault.private)
-            backoff = min(self.retry_policy.backoff * 2 ** min(tries - 1, 30), _LONGEST_BACKOFF)
-            # Jitter keeps the runs of a backfill from coming back all at once.
-            pause = max(asked, backoff * random.uniform(1, 1.25))
-            log.warning("%s Retrying in %.1f s.", fault.public, pause)
-            time.sleep(pause)
+                return Failure(error, 0 if reply is None else retry_after(reply.headers))
+
+        return self.retry_policy.call(try_once)
 
     def link(self, base: str, target: str, place: str) -> str:
         """The URL to ask for, when the server points to `target`."""
@@ -137,10 +114,3 @@ class Client:
         if start in b"[{" and not ("Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers):
             raise Unavailable(f"{fault} The reply may have been cut short.", said)
         raise SourceError(fault, said)
-
-
-def _retry_after(reply: Reply | None) -> float:
-    if reply is not None:
-        with suppress(urllib3.exceptions.InvalidHeader, ValueError):
-            return urllib3.Retry(retry_after_max=2**31).parse_retry_after(reply.headers.get("Retry-After", "0"))
-    return 0

@@ -20,9 +20,10 @@ from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.sources import json_records, limits
 from mdh_assets.sources.base import Extract, ReadRequest, Source
 from mdh_assets.sources.http.address import Param, Template
-from mdh_assets.sources.http.client import Client, RetryPolicy
+from mdh_assets.sources.http.client import Client
 from mdh_assets.sources.http.exchange import Reply
 from mdh_assets.sources.http.paging import Page, Paging, page_place
+from mdh_assets.sources.http.retry import RetryPolicy
 
 # A sensor has little time, and its next poll is a retry.
 _PROBE_WAIT = 5
