@@ -14,14 +14,8 @@ from mdh_assets.core.errors import UsageError, suggest
 from mdh_assets.core.partitions import Partition
 
 _PARTITION = ("partition", "partition_start", "partition_end")
+# This is SQLAlchemy's syntax for a parameter, which no database sees.
 _PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)")
-_READS = re.compile(r"(?i)[\s(]*(select|with|values|table)\b")
-# A second statement, SELECT INTO, or a write after WITH: not every database can roll these back.
-_WRITES = re.compile(r"(?i);|(?<![.:])\binto\b|\)\s*(insert|update|delete|merge)\b")
-# Quoted text, quoted names and comments, in which a colon or a keyword means nothing.
-_INERT = re.compile(
-    r"""\b[Ee]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|`[^`]*`|\$(\w*)\$.*?\$\1\$|--[^\n]*|/\*.*?\*/""", re.DOTALL
-)
 
 
 class Bound(datetime):
@@ -30,25 +24,24 @@ class Bound(datetime):
 
 class Query:
     def __init__(self, text: str, params: Mapping[str, Any]) -> None:
+        # sqlglot is slow to import, and projects that declare no Sql load this module too.
+        from mdh_assets.sources.sql import syntax
+
         if not isinstance(text, str) or not isinstance(params, Mapping):
             raise UsageError("Sql takes a query as text and params as a dict, as in params={'country': 'FR'}.")
-        code = _INERT.sub(lambda inert: ("_" if inert[0][0] not in "-/" else " ") * len(inert[0]), text)
-        code = code.rstrip("; \t\r\n")
-        text = text[: len(code)]
-        if _WRITES.search(code) or not _READS.match(code):
+        masked = syntax.mask(text).rstrip("; \t\r\n")
+        text = text[: len(masked)]
+        if not syntax.only_reads(masked):
             raise UsageError("Sql only reads. Give it one query that starts with SELECT or WITH.")
         if "{partition" in text:
             raise UsageError("A query takes its partition as :partition, :partition_start or :partition_end.")
         self._shown = " ".join(text.split())
-        self._names = set(_PARAMETER.findall(code))
+        self._names = set(_PARAMETER.findall(masked))
         self._params = {name: _plain(name, value) for name, value in params.items()}
         self._check_names(text)
-        # An ORDER BY that brackets close after belongs to a subquery or a window.
-        tails = [code[found.end() :] for found in re.finditer(r"(?i)\border\s+by\b", code)]
-        self.is_ordered = bool(tails) and tails[-1].count("(") == tails[-1].count(")")
+        self.is_ordered = syntax.is_ordered(masked)
         # SQLAlchemy would find a parameter in '{"a":1}', and miss the one in :day::date.
-        escaped = _INERT.sub(lambda inert: inert[0].replace(":", r"\:"), text)
-        self.text = re.sub(rf"{_PARAMETER.pattern}(?=::)", r"(:\1)", escaped)
+        self.text = re.sub(rf"{_PARAMETER.pattern}(?=::)", r"(:\1)", syntax.escape_colons(text))
 
     def __str__(self) -> str:
         return self._shown
