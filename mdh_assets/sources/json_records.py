@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -14,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from mdh_assets.core.errors import SourceError, suggest
-from mdh_assets.sources.files.grid import ParsedFile
 from mdh_assets.sources.limits import DEEPEST_NESTING, MOST_CELLS, MOST_COLUMNS, MOST_EMPTY
 from mdh_assets.tables import concatenation, formatting, frames, widening
 
@@ -43,7 +41,7 @@ def _number(text: str) -> float | str:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number)
 
 
-def _documents(text: str, place: str) -> Iterator[tuple[int, Any]]:
+def documents_in(text: str, place: str) -> Iterator[tuple[int, Any]]:
     """Each value in the text, with the line on which it starts."""
     line, start, end = 1, 0, 0
     while (following := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
@@ -71,7 +69,7 @@ def _too_deep(place: str) -> SourceError:
 def parse(data: bytes, place: str) -> Any:
     """One UTF-8 JSON document."""
     try:
-        documents = [document for _, document in _documents(data.decode("utf-8-sig"), place)]
+        documents = [document for _, document in documents_in(data.decode("utf-8-sig"), place)]
     except UnicodeDecodeError:
         raise SourceError(f"{place} is not UTF-8 text, as JSON must be.") from None
     if len(documents) != 1:
@@ -79,7 +77,7 @@ def parse(data: bytes, place: str) -> Any:
     return documents[0]
 
 
-def at(document: Any, path: str | None, place: str) -> list[Record]:
+def records_at(document: Any, path: str | None, place: str) -> list[Record]:
     """The list of records at a dotted path, or that the document itself is."""
     for name in path.split(".") if path else ():
         if not isinstance(document, dict) or name not in document:
@@ -102,38 +100,6 @@ def _lists_in(document: Any, path: str | None, depth: int = 3) -> Iterator[str]:
         if isinstance(value, list) and all(isinstance(item, dict) for item in value[:1]):
             yield inner
         yield from _lists_in(value, inner, depth - 1)
-
-
-def read(data: pa.Buffer, path: str | None, by_line: bool, place: str, mark: str) -> ParsedFile:
-    """A file's records. They are numbered by line in JSON Lines, and by position in a list."""
-    lines = list[int]()
-    again = partial(records_in, data, path, by_line, place)
-    table = joined(in_batches(again(lines), place, mark), again, place, mark)
-    text = str(data, "utf-8") if lines else ""
-    has_gaps = lines and text.count("\n", 0, -1) >= len(lines)
-    empty = len(re.findall(r"^[ \t\r]*\n", text, re.MULTILINE)) if has_gaps else 0
-    numbers = np.array(lines, np.int64) if lines else np.arange(1, table.num_rows + 1)
-    return ParsedFile(table, numbers, {"empty": empty} if empty else {}, records=again)
-
-
-def records_in(
-    data: pa.Buffer, path: str | None, by_line: bool, place: str, lines: list[int] | None = None
-) -> Iterator[Record]:
-    """`lines` gains each record's line, unless the file is one list."""
-    documents = _documents(str(data, "utf-8"), place)
-    first = list(islice(documents, 2))
-    if not first and not by_line:
-        raise SourceError(f"{place} is empty. Check how it was exported.")
-    if len(first) == 1 and not (by_line and path is None and isinstance(first[0][1], dict)):
-        yield from at(first[0][1], path, place)
-        return
-    for line, document in chain(first, documents):
-        if path is None and not isinstance(document, dict):
-            raise SourceError(f"Line {line} of {place} is not an object, so it has no column names.")
-        records = at(document, path, f"line {line} of {place}") if path else [document]
-        if lines is not None:
-            lines += [line] * len(records)
-        yield from records
 
 
 def in_batches(records: Iterator[Record], place: str, mark: str) -> list[pa.Table]:

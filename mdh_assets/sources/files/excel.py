@@ -16,11 +16,13 @@ import pyarrow as pa
 
 from mdh_assets.core.errors import SourceError, suggest
 from mdh_assets.sources import limits
-from mdh_assets.sources.files import grid
-from mdh_assets.sources.files.grid import Layout, ParsedFile
+from mdh_assets.sources.files import grid, headers
+from mdh_assets.sources.files.content import FileContent, ParsedFile
+from mdh_assets.sources.files.layout import SAMPLE_ROWS
 
 
-def read(data: pa.Buffer, layout: Layout, decimal: str, expected: Sequence[str], place: str) -> ParsedFile:
+def read(file: FileContent) -> ParsedFile:
+    data, layout, expected, place = file.data, file.layout, file.expected_columns, file.place
     try:
         with zipfile.ZipFile(pa.BufferReader(data)) as archive, warnings.catch_warnings():
             # openpyxl warns of styles and extensions that it would lose on saving.
@@ -30,15 +32,15 @@ def read(data: pa.Buffer, layout: Layout, decimal: str, expected: Sequence[str],
                 title = _choose(book, layout.sheet, expected, place)
                 place = f"sheet {title!r} of {place}"
                 blanks: set[str] = set()
-                rows = list(_rows(book[title], decimal, blanks, place))
+                rows = list(_rows(book[title], file.decimal_mark, blanks, place))
             if blanks and any(b"</f>" in archive.read(name) for name in archive.namelist() if "worksheets/" in name):
                 _refuse_unsaved_results(data, title, blanks, place)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError, TypeError) as error:
         raise SourceError(f"{place} is not a whole xlsx workbook. Save it again as .xlsx.", str(error)) from None
 
     sample = rows[: layout.sample_rows]
-    number = grid.find_header(sample, layout, expected, place)
-    header, body = grid.header_of(sample, number, layout), rows[number:]
+    number = headers.find_header(sample, layout, expected, place)
+    header, body = headers.header_of(sample, number, layout), rows[number:]
     width = max(len(header), *map(len, body), 0)
     if width * len(body) > limits.MOST_CELLS:
         raise _too_many_cells(place)
@@ -63,9 +65,9 @@ def _choose(book: Any, wanted: str | None, expected: Sequence[str], place: str) 
         return wanted
     scores = {}
     for sheet in book.worksheets:
-        head = list(islice(_rows(sheet, ".", set(), place), grid.SAMPLE_ROWS))
+        head = list(islice(_rows(sheet, ".", set(), place), SAMPLE_ROWS))
         if sheet.sheet_state == "visible" and any(head):
-            scores[sheet.title] = max(grid.named(row, expected) for row in head)
+            scores[sheet.title] = max(headers.named(row, expected) for row in head)
     best = [title for title, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
         raise SourceError(f"{place} has several sheets: {', '.join(best)}. Choose one, as in sheet={best[0]!r}.")

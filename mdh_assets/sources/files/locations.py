@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import glob
-import gzip
 import os
 import re
 import stat
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +16,6 @@ import pyarrow.fs
 
 from mdh_assets.core import filesystems
 from mdh_assets.core.errors import SourceError, Unavailable, suggest
-from mdh_assets.sources import limits
 
 
 @dataclass(frozen=True)
@@ -101,17 +98,3 @@ def are_open(files: Sequence[FileInfo]) -> bool:
     paths = {os.path.realpath(file.place) for file in files}
     opened = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
     return any(file.path in paths and getattr(file, "mode", "r") != "r" for file in opened)
-
-
-def unpacked(data: pa.Buffer, place: str) -> pa.Buffer:
-    if data[:2] != b"\x1f\x8b":
-        return data
-    packed, result = pa.BufferReader(data), bytearray()
-    try:
-        with gzip.open(packed) as stream:
-            while block := stream.read(2**22):
-                result += block
-                limits.check_unpacked(len(result), packed.tell(), place)
-    except (OSError, EOFError, zlib.error) as error:
-        raise SourceError(f"{place} is not a whole gzip file: {error}. Fetch it again.") from None
-    return pa.py_buffer(result)

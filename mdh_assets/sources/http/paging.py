@@ -112,7 +112,7 @@ class Paging:
                     "If that field means no such thing, set errors=().",
                     client.excerpt(json.dumps(value, ensure_ascii=False)),
                 )
-        records = json_records.at(document, self.records, place)
+        records = json_records.records_at(document, self.records, place)
         text = json.dumps(records, separators=(",", ":")).encode()
         return Page(records, text, hashlib.sha256(text).digest())
 

@@ -15,8 +15,7 @@ import sqlalchemy as sa
 
 from mdh_assets.core import secrets
 from mdh_assets.core.errors import MdhError, SourceError, Unavailable, UsageError
-from mdh_assets.sources.sql import columns as sql_columns
-from mdh_assets.sources.sql import postgres as sql_postgres
+from mdh_assets.sources.sql import columns, postgres
 from mdh_assets.sources.sql.query import Bound
 
 BATCH_ROWS = 5_000
@@ -64,17 +63,17 @@ class Database:
     def fetch(self, query: str, values: Mapping[str, Any]) -> pa.Table:
         engine, connected = self._engine(), False
         faults: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError, OverflowError, ValueError)
-        faults += sql_postgres.faults(self.backend)
+        faults += postgres.faults(self.backend)
         try:
             # Never committed: closing rolls back.
             with engine.connect() as db:
                 connected = True
                 if self.backend == "postgresql":
-                    return sql_postgres.fetch(db, query, self._parameters(values))
+                    return postgres.fetch(db, query, self._parameters(values))
                 result = db.execute(
                     sa.text(query).bindparams(*self._parameters(values)), execution_options={"yield_per": BATCH_ROWS}
                 )
-                return sql_columns.from_rows(list(result.keys()), result.partitions(BATCH_ROWS))
+                return columns.from_rows(list(result.keys()), result.partitions(BATCH_ROWS))
         except faults as error:
             fault = self._fault(error, connected)
         # Raised out here, it carries no driver's exception, which may hold cells or the password.
@@ -115,7 +114,7 @@ class Database:
             reason, text = headline, ""
         else:
             reason = f"{type(cause).__name__} {code}".strip()
-        lost = getattr(error, "connection_invalidated", False) or (not code and sql_postgres.is_lost(cause))
+        lost = getattr(error, "connection_invalidated", False) or (not code and postgres.is_lost(cause))
         if lost or code.startswith(_PASSING):
             return Unavailable(f"{self.place} broke off the query: {reason}. Try again.", text)
         return SourceError(f"The query failed on {self.place}: {reason}. Correct the query or its params.", text)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from mdh_assets.core.errors import SourceError
-from mdh_assets.sources.sql import columns as sql_columns
+from mdh_assets.sources.sql import columns
 from mdh_assets.tables import arrow
 
 # The types that ADBC reads exactly. Postgres itself spells every other as text.
@@ -48,15 +48,15 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
     db.exec_driver_sql("SET TRANSACTION READ ONLY")
     with db.execute(sa.text(f"SELECT * FROM ({query}) q{_NO_ROWS}").bindparams(*parameters)) as empty:
         cursor: Any = empty.cursor
-        columns, sent = cursor.description, cursor.query.decode().removesuffix(_NO_ROWS)
-    sql_columns.check_names([column.name for column in columns])
-    found = db.execute(_TYPES, {"oids": [column.type_code for column in columns]})
+        described, sent = cursor.description, cursor.query.decode().removesuffix(_NO_ROWS)
+    columns.check_names([column.name for column in described])
+    found = db.execute(_TYPES, {"oids": [column.type_code for column in described]})
     types = {oid: (name, is_array) for oid, name, is_array in found}
     # A lock held here could deadlock the read below with an ALTER TABLE that queues between the two.
     db.close()
 
     selected: list[str] = []
-    for column in columns:
+    for column in described:
         quoted, (kind, is_array) = db.dialect.identifier_preparer.quote_identifier(column.name), types[column.type_code]
         quoted = quoted.replace("%%", "%")
         cast = "" if kind in _NATIVE else "::text[]" if is_array else "::text"
@@ -70,7 +70,7 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
         fetched = iter(stream.fetch_arrow_table().columns)
 
     named = {}
-    for column in columns:
+    for column in described:
         values, (kind, is_array) = next(fetched), types[column.type_code]
         if is_array and (pc.max(next(fetched)).as_py() or 1) > 1:
             raise SourceError(
@@ -78,9 +78,9 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
             )
         _check_range(column.name, pc.list_flatten(values) if is_array else values)
         if kind == "numeric" and not is_array:
-            values = sql_columns.decimals(values, column.precision, column.scale)
+            values = columns.decimals(values, column.precision, column.scale)
         named[column.name] = values.cast(pa.large_string()) if arrow.is_text(values.type) else values
-    return sql_columns.table(named)
+    return columns.table(named)
 
 
 def _check_range(name: str, values: pa.ChunkedArray) -> None:

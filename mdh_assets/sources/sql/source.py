@@ -15,8 +15,7 @@ from mdh_assets.core.errors import SourceError, UsageError
 from mdh_assets.core.records import Origin
 from mdh_assets.core.secrets import Deferred
 from mdh_assets.sources.base import Extract, ReadRequest, Source
-from mdh_assets.sources.sql import columns as sql_columns
-from mdh_assets.sources.sql import rows as sql_rows
+from mdh_assets.sources.sql import columns, rows
 from mdh_assets.sources.sql.cursor import Cursor
 from mdh_assets.sources.sql.database import Database, DatabaseUrl
 from mdh_assets.sources.sql.query import Query
@@ -62,7 +61,7 @@ class Sql(Source):
         identity = self._identity(database, values)
         if self._cursor is None:
             table = self._whole(database, values)
-            added, token = table.num_rows, sql_rows.token(table, identity)
+            added, token = table.num_rows, rows.token(table, identity)
         else:
             token = None
             # The token must be older than the rows. Whatever fails here fails below too, with more to say.
@@ -78,7 +77,7 @@ class Sql(Source):
             table = self._whole(database, values)
         else:
             table = database.fetch(self._query.wrapped(self._cursor.summary(database)), values)
-        return sql_rows.token(table, self._identity(database, values))
+        return rows.token(table, self._identity(database, values))
 
     def _identity(self, database: Database, values: Mapping[str, Any]) -> str:
         """Raw is appended to only by the read that began it."""
@@ -97,8 +96,8 @@ class Sql(Source):
         table = database.fetch(self._query.text, values)
         if self._cursor is not None:
             self._cursor.check(table, database)
-            return sql_rows.in_order(table, first=self._cursor.column)
-        return table if self._query.is_ordered else sql_rows.in_order(table)
+            return rows.in_order(table, first=self._cursor.column)
+        return table if self._query.is_ordered else rows.in_order(table)
 
     def _appended(
         self, database: Database, values: Mapping[str, Any], cursor: Cursor, stored: pa.Table | None
@@ -107,23 +106,23 @@ class Sql(Source):
         if stored is not None and (window := cursor.window(stored, database)):
             condition, floor = window
             fetched = database.fetch(self._query.wrapped("*", condition), {**values, **floor})
-            if set(fetched.column_names) == set(stored.column_names) and sql_columns.alike(stored, fetched):
+            if set(fetched.column_names) == set(stored.column_names) and columns.alike(stored, fetched):
                 return _append(stored, fetched, cursor, database)
         fetched = self._whole(database, values)
         if stored is None or not stored.num_rows:
             return fetched, fetched.num_rows
-        if not sql_columns.alike(stored, fetched):
+        if not columns.alike(stored, fetched):
             log.warning("%s: a column changed its type, so raw starts afresh", self)
             return fetched, fetched.num_rows
         return _refill(stored, fetched)
 
 
 def _append(stored: pa.Table, fetched: pa.Table, cursor: Cursor, database: Database) -> tuple[pa.Table, int]:
-    before, fetched = sql_columns.agree(stored, fetched)
-    new = sql_rows.without(fetched, before, by=cursor.column)
+    before, fetched = columns.agree(stored, fetched)
+    new = rows.without(fetched, before, by=cursor.column)
     if not new.num_rows:
         return stored, 0
-    table = concatenation.concatenate([before, sql_rows.in_order(new, first=cursor.column)])
+    table = concatenation.concatenate([before, rows.in_order(new, first=cursor.column)])
     cursor.check(table, database)
     return table, new.num_rows
 
@@ -134,7 +133,7 @@ def _refill(stored: pa.Table, fetched: pa.Table) -> tuple[pa.Table, int]:
     Padding the stored rows with nulls instead would misstate them, and double them at the next look-back.
     """
     shared = [name for name in fetched.column_names if name in stored.column_names]
-    before, fetched = sql_columns.agree(stored.select(shared), fetched)
-    gone = sql_rows.without(before, fetched.select(shared))
+    before, fetched = columns.agree(stored.select(shared), fetched)
+    gone = rows.without(before, fetched.select(shared))
     table = concatenation.concatenate([fetched.slice(0, 0), gone, fetched]) if gone.num_rows else fetched
     return table, table.num_rows - stored.num_rows

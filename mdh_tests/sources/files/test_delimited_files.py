@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import mdh_assets as mdh
 from mdh_assets.hub import export
-from mdh_assets.sources.files import delimited_cells
+from mdh_assets.sources.files.csv import cells as csv_cells
 from mdh_tests.support import cells, from_text, shared
 
 CLEAN = "id,full_name,score\n1,Ann Lee,1.5\n2,Bo,\n3,Cy,4\n"
@@ -136,7 +136,7 @@ def test_whatever_the_csv_module_writes_is_read_back(texts, separator):
 
 @pytest.mark.parametrize("ending", ["", "\n"])
 def test_a_file_parsed_in_pieces_is_never_cut_inside_a_cell(monkeypatch, ending):
-    monkeypatch.setattr(delimited_cells, "_PIECE", 1024)
+    monkeypatch.setattr(csv_cells, "_PIECE", 1024)
     texts = [f'{number},"x"\n' * (number % 5) + "end" for number in range(2000)]
     written = pd.DataFrame({"id": range(2000), "text": texts}).to_csv(index=False).rstrip() + ending
     assert read(written)["text"] == texts
@@ -243,7 +243,7 @@ def test_the_files_of_a_glob_share_a_layout_only_if_they_share_a_first_line(hub)
 
 
 def test_a_wide_file_is_parsed_in_pieces(monkeypatch):
-    monkeypatch.setattr(delimited_cells, "_PIECE", 2**14)
+    monkeypatch.setattr(csv_cells, "_PIECE", 2**14)
     frame = pd.DataFrame({f"c{at}": [f"{at}\n{row}" for row in range(500)] for at in range(70)})
     assert read(frame.to_csv(index=False)) == cells(frame)
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mdh_assets as mdh
-from mdh_assets.sources import json_records
-from mdh_assets.sources.files import json_lines
+from mdh_assets.sources.files.json import documents
+from mdh_assets.sources.files.json import lines as json_lines
 from mdh_tests.support import cells, from_text, shared
 
 USUAL = '{"id":1,"score":0.5,"text":"a","at":"2024-01-02","tags":[{"n":1.5}],"gap":null,"gaps":[null,null]}'
@@ -42,7 +42,7 @@ def with_value(key, value):
 
 def assert_same(lines):
     data = pa.py_buffer("\n".join(lines).encode())
-    slow = outcome(lambda: json_records.read(data, None, True, "a", "."))
+    slow = outcome(lambda: documents.read(data, None, True, "a", "."))
     assert outcome(lambda: json_lines.read(data, "a", ".")) == slow
 
 
@@ -66,7 +66,7 @@ def test_other_layouts_are_left_to_python(hub, odd):
 
 def test_arrow_reads_the_rest_of_a_regular_file(hub, monkeypatch):
     lines = next(shared("otto_clickstream").glob("*.jsonl")).read_text().splitlines()
-    read, pieces = json_records.read, []
-    monkeypatch.setattr(json_records, "read", lambda data, *rest: pieces.append(data) or read(data, *rest))
+    read, pieces = documents.read, []
+    monkeypatch.setattr(documents, "read", lambda data, *rest: pieces.append(data) or read(data, *rest))
     found = cells(hub.read(from_text("\n".join(lines), file="a.jsonl").run()))
     assert (len(pieces), found["events"]) == (1, [json.loads(line)["events"] for line in lines])

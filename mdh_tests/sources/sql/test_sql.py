@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 import mdh_assets as mdh
-from mdh_assets.sources.sql import database as sql_database
+from mdh_assets.sources.sql import database
 from mdh_tests.fixtures.databases import ALL, SQLITE, at, insert, load, pipeline
 from mdh_tests.fixtures.postgres import execute
 from mdh_tests.support import cells, free_port
@@ -83,7 +83,7 @@ def test_a_postgres_value_that_would_be_misread_is_refused(postgres_url, value, 
     ],
 )
 def test_sqlite_columns_of_mixed_types_lose_nothing(monkeypatch, batch, stored, read):
-    monkeypatch.setattr(sql_database, "BATCH_ROWS", batch)
+    monkeypatch.setattr(database, "BATCH_ROWS", batch)
     execute(SQLITE, "CREATE TABLE t (id, value)")
     insert(SQLITE, *enumerate(stored))
     assert list(map(repr, load(SQLITE)["value"])) == list(map(repr, read))
@@ -101,7 +101,7 @@ def test_sqlite_columns_of_mixed_types_lose_nothing(monkeypatch, batch, stored, 
     ],
 )
 def test_the_objects_that_other_drivers_return_arrive_exactly(monkeypatch, make, texts, read):
-    monkeypatch.setattr(sql_database, "BATCH_ROWS", 1)
+    monkeypatch.setattr(database, "BATCH_ROWS", 1)
     monkeypatch.setitem(sqlite3.converters, "RICH_TEXT", lambda cell: make(cell.decode()))
     execute(SQLITE, "CREATE TABLE t (id, value rich_text)")
     insert(SQLITE, *enumerate(texts))

@@ -17,8 +17,9 @@ import pyarrow.json
 
 from mdh_assets.core.errors import SourceError
 from mdh_assets.sources import json_records
-from mdh_assets.sources.files.delimited_text import Positions, positions
-from mdh_assets.sources.files.grid import ParsedFile
+from mdh_assets.sources.files.content import ParsedFile
+from mdh_assets.sources.files.json import documents
+from mdh_assets.sources.files.text import Positions, positions
 from mdh_assets.tables import arrow, formatting, frames
 
 _FIRST_PIECE, _PIECE = 2**18, 2**23
@@ -43,7 +44,7 @@ def read(data: pa.Buffer, place: str, mark: str) -> ParsedFile | None:
         table = _by_arrow(piece, lines[first:last], pa.schema(fields.values())) if fields else None
         if table is None:
             try:
-                table = json_records.read(piece, None, True, place, mark).table
+                table = documents.read(piece, None, True, place, mark).table
             except SourceError:
                 return None
             fields |= {f.name: f for f in table.schema if f.name not in fields or f.type != pa.null()}
@@ -51,7 +52,7 @@ def read(data: pa.Buffer, place: str, mark: str) -> ParsedFile | None:
             return None
         tables.append(table)
     skipped = {} if filled.all() else {"empty": int((~filled).sum())}
-    again = partial(json_records.records_in, data, None, True, place)
+    again = partial(documents.records_in, data, None, True, place)
     return ParsedFile(json_records.joined(tables, again, place, mark), np.flatnonzero(filled) + 1, skipped, again)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 from collections.abc import Iterator
@@ -10,16 +9,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from mdh_assets.core.errors import SourceError
 from mdh_assets.sources.limits import LONGEST_ROW
 
-_SCAN_BLOCK = 2**18
 _FEWEST_SAMPLED, _MOST_SAMPLED_CELLS = 40, 20_000
-
-Positions = np.ndarray[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -90,27 +85,3 @@ class Text:
             f"A quote at line {line} of {self.place} opens a cell, and does not close it where a cell ends. "
             "If quotes in this file are plain text, set quoting=False."
         )
-
-
-def positions(data: pa.Buffer, byte: int) -> Positions:
-    every = np.frombuffer(data, np.uint8)
-    blocks = range(0, len(every) + 1, _SCAN_BLOCK)
-    return np.concatenate([np.flatnonzero(every[at : at + _SCAN_BLOCK] == byte) + at for at in blocks])
-
-
-def to_utf8(data: pa.Buffer, encoding: str, place: str) -> pa.Buffer:
-    """The file's text as UTF-8, without a byte-order mark."""
-    try:
-        if codecs.lookup(encoding).name != "utf-8":
-            data = pa.py_buffer(str(data, encoding).encode())
-        offsets = pa.py_buffer(np.array([0, data.size], np.int64))
-        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, data]).validate(full=True)
-    except (UnicodeError, pa.ArrowInvalid):
-        raise SourceError(
-            f'{place} is not {encoding} text. Save it as UTF-8, or set encoding="cp1252", "utf-16" or the like.'
-        ) from None
-    if b"\0" in data[:4096].to_pybytes():
-        raise SourceError(
-            f'{place} holds NUL bytes, so it is not {encoding} text. For UTF-16, set encoding="utf-16-le".'
-        )
-    return data[3:] if data[:3] == codecs.BOM_UTF8 else data

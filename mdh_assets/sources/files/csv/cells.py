@@ -10,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from mdh_assets.sources.files.delimited_text import Positions, Text, positions
+from mdh_assets.sources.files.csv.rows import Text
+from mdh_assets.sources.files.text import Positions, positions
 from mdh_assets.sources.limits import LONGEST_ROW
 
 _PIECE = 2**23
 _WIDE = 64
 
 
-def parse(text: Text, width: int, quotes: Positions | None, quotes_all: bool) -> pa.Table:
+def parse_cells(text: Text, width: int, quotes: Positions | None, quotes_all: bool) -> pa.Table:
     """`quotes` are where the text's quotes are, if each one opens or closes a cell.
 
     They tell which line ends lie between rows, so pieces can be parsed side by side. Arrow would

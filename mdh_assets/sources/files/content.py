@@ -1,0 +1,67 @@
+"""What the reader of a file format is given, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mdh_assets.sources.files.layout import Layout
+from mdh_assets.sources.files.text import to_utf8
+
+Numbers = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True)
+class FileContent:
+    """One file to read, with what the user has said about it.
+
+    Attributes:
+        data: The file's bytes, decompressed.
+        place: The file's path, for messages.
+        suffix: The end of the file's name in lower case and without `.gz`, such as ".csv".
+        layout: The options that the user gave to `File`.
+        decimal_mark: The mark to use where a number has to be written as text.
+        expected_columns: The contract's column names, which help to find a header.
+        previous: What was read from the file before this one in the same glob.
+    """
+
+    data: pa.Buffer
+    place: str
+    suffix: str
+    layout: Layout
+    decimal_mark: str
+    expected_columns: Sequence[str]
+    previous: ParsedFile | None
+
+    @cached_property
+    def text(self) -> pa.Buffer:
+        """The file's text as UTF-8. Asking for it raises `SourceError` if the file is not text."""
+        return to_utf8(self.data, self.layout.encoding, self.place)
+
+
+@dataclass(frozen=True)
+class ParsedFile:
+    """A file's data, the number of each row in the file, and how many rows were passed over for which reason.
+
+    `records` reads a JSON file's again.
+    """
+
+    table: pa.Table
+    numbers: Numbers
+    skipped: dict[str, int] = field(default_factory=dict)
+    records: Callable[[], Iterable[dict[str, Any]]] | None = None
+    heading: Heading | None = None
+
+
+@dataclass(frozen=True)
+class Heading:
+    """A delimited file's first line. The next file of a glob that starts with it need not be searched again."""
+
+    line: bytes
+    separator: str
+    names_contract: bool
