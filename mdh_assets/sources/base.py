@@ -1,8 +1,7 @@
-"""What every source is asked, and what it answers."""
+"""The interface of a source: the base class, the request that it is given and the extract that it returns."""
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,31 +9,11 @@ from dataclasses import dataclass, field
 import pandas as pd
 import pyarrow as pa
 
-from mdh_assets.core.errors import UsageError
 from mdh_assets.core.partitions import Partition
 from mdh_assets.core.records import Origin
 from mdh_assets.core.refs import Ref
 from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.tables import frames
-
-_PLACEHOLDER = re.compile(r"\{partition(_start|_end)?(?::([^{}]+))?\}")
-
-
-def fill(template: str, partition: Partition | None, escape: Callable[[str], str] = str) -> str:
-    """Fills in {partition}, {partition_start} and {partition_end}, each with an optional strftime format."""
-
-    def value(placeholder: re.Match[str]) -> str:
-        bound, spelling = placeholder.groups()
-        if partition is None:
-            raise UsageError(f"The source uses {placeholder[0]}, but has no partitions. Give the pipeline partitions=.")
-        if not (bound or spelling):
-            return escape(partition.key)
-        time = partition.end if bound == "_end" else partition.start
-        if time is None:
-            raise UsageError(f"{placeholder[0]} needs partitions of time. Use {{partition}} for the key.")
-        return escape(time.strftime(spelling) if spelling else time.isoformat())
-
-    return _PLACEHOLDER.sub(value, template)
 
 
 @dataclass(frozen=True)
@@ -127,7 +106,7 @@ class Source(ABC):
 
         Raises:
             SourceError: The data cannot be read.
-            Unavailable: Reading failed in a way that a retry may mend.
+            Unavailable: Reading failed in a way that may be temporary, so a retry can help.
         """
 
     def check_exists(self) -> None:

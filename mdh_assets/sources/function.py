@@ -1,4 +1,4 @@
-"""Rows that the user's own function returns."""
+"""The `Function` source, which gets its rows from the user's own function."""
 
 from __future__ import annotations
 
@@ -15,10 +15,22 @@ from mdh_assets.tables import frames
 
 
 class Function(Source):
-    """`fn` returns a DataFrame or an Arrow table.
+    """A source whose rows a function returns, optionally made from other datasets.
 
-    `inputs` maps its arguments to other datasets: each a ref, a pipeline, or an asset that the IO manager
-    stores. An argument named `partition` gets the partition's key.
+    Example:
+        ```python
+        def with_names(orders, customers):
+            return orders.merge(customers, on="customer_id")
+
+        source = mdh.Function(with_names, inputs={"orders": "orders", "customers": "customers@1.4"})
+        ```
+
+    Args:
+        fn: A function that returns a DataFrame or an Arrow table. If it has an argument named `partition`, that
+            argument gets the partition's key.
+        inputs: The dataset for each of the function's other arguments, which gets it as a DataFrame. A dataset is given
+            as a ref, a pipeline, or an asset that the IO manager stores. An input without `@` is the version made by
+            the same Dagster run, or else the latest.
     """
 
     def __init__(self, fn: Callable[..., Any], *, inputs: Mapping[str, Any] | None = None) -> None:
@@ -63,6 +75,7 @@ class Function(Source):
 
 
 def _input(dataset: Any) -> Input:
+    """Return the input that an asset, an asset key, a pipeline, a version or a ref stands for."""
     if path := getattr(getattr(dataset, "key", dataset), "path", None):
         return Input(Ref.of_asset(path), tuple(path))
     ref = Ref.parse(dataset if isinstance(dataset, str | Version) else getattr(dataset, "name", repr(dataset)))

@@ -12,6 +12,7 @@ from mdh_assets.sources import limits
 
 
 def decompress(data: pa.Buffer, place: str) -> pa.Buffer:
+    """Return the content of gzipped data, or the data itself if it is not compressed."""
     if data[:2] != b"\x1f\x8b":
         return data
     packed, result = pa.BufferReader(data), bytearray()

@@ -46,22 +46,27 @@ class FileContent:
 
 @dataclass(frozen=True)
 class ParsedFile:
-    """A file's data, the number of each row in the file, and how many rows were passed over for which reason.
+    """The rows that were read from one file.
 
-    `records` reads a JSON file's again.
+    Attributes:
+        table: The rows.
+        numbers: Each row's number in the file, counted from 1, by which a reject is traced back.
+        skipped: How many rows were not read as data, by reason.
+        records: For JSON, a function that reads the records again, in case files disagree on a column's type.
+        known_header: For a delimited file, its header, which the next file of a glob may share.
     """
 
     table: pa.Table
     numbers: Numbers
     skipped: dict[str, int] = field(default_factory=dict)
     records: Callable[[], Iterable[dict[str, Any]]] | None = None
-    heading: Heading | None = None
+    known_header: KnownHeader | None = None
 
 
 @dataclass(frozen=True)
-class Heading:
-    """A delimited file's first line. The next file of a glob that starts with it need not be searched again."""
+class KnownHeader:
+    """A delimited file's first line. If the next file of a glob starts with it, its layout is already known."""
 
     line: bytes
     separator: str
-    names_contract: bool
+    matches_contract: bool

@@ -1,7 +1,4 @@
-"""Finds the table in a grid of text cells, be it a delimited file or a sheet: its header, rows and end.
-
-Rows are numbered as a spreadsheet shows them, from 1, counting titles and empty rows.
-"""
+"""Picking the rows of data from the cells below the header of a delimited file or a sheet."""
 
 from __future__ import annotations
 
@@ -17,7 +14,7 @@ import pyarrow.compute as pc
 
 from mdh_assets.core.errors import SourceError
 from mdh_assets.sources.files.content import Numbers, ParsedFile
-from mdh_assets.sources.files.headers import Rows, _figure_columns, _is_figure, filled
+from mdh_assets.sources.files.headers import Rows, count_nonblank, is_numeric, numeric_columns
 from mdh_assets.sources.files.layout import SAMPLE_ROWS, Layout
 from mdh_assets.tables import arrow
 
@@ -25,23 +22,30 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _NOTE = re.compile(r"total:? \d.*|\d+ (rows|records).*|(source|notes?):.*|#.*", re.IGNORECASE)
 
 
-def extract(
+def to_parsed_file(
     cells: pa.Table, above: Rows, header: Sequence[str], layout: Layout, place: str, untyped: str
 ) -> ParsedFile:
-    """The data among `cells`, whose columns go by position. `above` are the rows before it, ending in the header.
+    """Return the data among `cells`, without empty rows, repeated headers and the footer.
 
-    `untyped` tells typing who spelt the cells: a "text" or "semicolon" file's writer, or "mixed" ones.
+    Args:
+        cells: Everything below the header, as text columns in the file's order.
+        above: The rows before `cells`, of which the last is the header.
+        header: The column names.
+        layout: The user's options.
+        place: The file's path, for messages.
+        untyped: The note on each column that tells the parser how numbers may be written: "text" or "semicolon" for a
+            delimited file, and "mixed" for a sheet.
     """
     numbers = np.arange(len(above) + 1, len(above) + 1 + cells.num_rows)
-    skipped = Counter("title" if filled(row) else "empty" for row in above[:-1])
+    skipped = Counter("title" if count_nonblank(row) else "empty" for row in above[:-1])
     # A lone "" is how a file of one column tells a null from an empty line.
-    alone = cells.num_columns == 1
-    empty = _rows_where(cells, [pc.utf8_is_space if alone else _is_blank] * cells.num_columns, True)
+    is_one_column = cells.num_columns == 1
+    empty = _rows_where(cells, [pc.utf8_is_space if is_one_column else _is_blank] * cells.num_columns, True)
     repeats = np.zeros(0, np.int64)
-    if 1 < filled(header) == cells.num_columns:
-        # Joined files repeat their byte-order mark too.
-        spellings = [pa.array([name, f"\ufeff{name}"]) for name in header]
-        repeats = _rows_where(cells, [partial(pc.is_in, value_set=either) for either in spellings], False)
+    if 1 < count_nonblank(header) == cells.num_columns:
+        # Files that were concatenated repeat their byte-order mark along with their header.
+        variants = [pa.array([name, f"\ufeff{name}"]) for name in header]
+        repeats = _rows_where(cells, [partial(pc.is_in, value_set=either) for either in variants], False)
     skipped.update({"empty": len(empty), "repeated header": len(repeats)})
     keep = np.ones(cells.num_rows, bool)
     keep[empty] = keep[repeats] = False
@@ -50,10 +54,10 @@ def extract(
         keep[last], skipped["footer"] = False, len(last)
     if not keep.all():
         cells, numbers = cells.filter(keep), numbers[keep]
-    if alone and pc.any(quoted := pc.equal(cells[0], "")).as_py():
+    if is_one_column and pc.any(quoted := pc.equal(cells[0], "")).as_py():
         cells = pa.table([pc.if_else(quoted, None, cells[0])], cells.column_names)
     if layout.footer is None and cells.num_columns > 1:
-        _refuse_other_rows(cells, numbers, place)
+        _refuse_trailing_rows(cells, numbers, place)
 
     columns = []
     names = [name.strip() for name in header] + [""] * (cells.num_columns - len(header))
@@ -73,7 +77,10 @@ def _is_blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _rows_where(cells: pa.Table, tests: Sequence[Any], if_null: bool) -> Numbers:
-    """The rows whose every cell passes its column's test. Each column looks only at the rows still in question."""
+    """Return the positions of the rows in which every cell passes its column's test.
+
+    For speed, each column is tested only in the rows that have passed so far.
+    """
     rows = None
     for column, test in zip(cells.columns, tests, strict=True):
         passed = test(column if rows is None else column.take(rows)).fill_null(if_null).to_numpy()
@@ -83,8 +90,8 @@ def _rows_where(cells: pa.Table, tests: Sequence[Any], if_null: bool) -> Numbers
     return np.zeros(0, np.int64) if rows is None else rows
 
 
-def _refuse_other_rows(cells: pa.Table, numbers: Numbers, place: str) -> None:
-    """Refuses a second table, or totals or notes below the first, which would otherwise pass as data."""
+def _refuse_trailing_rows(cells: pa.Table, numbers: Numbers, place: str) -> None:
+    """Refuse a second table, or totals or notes below the first, which would otherwise pass as data."""
 
     def refuse(position: int, what: str) -> None:
         raise SourceError(
@@ -99,18 +106,20 @@ def _refuse_other_rows(cells: pa.Table, numbers: Numbers, place: str) -> None:
     after_gap = np.flatnonzero(np.diff(numbers) > 1) + 1
     if len(after_gap):
         above = text(0, min(after_gap[0], 20))
-        figures = _figure_columns(cells.num_columns, above)
-        fewest = min(map(filled, above))
+        numeric = numeric_columns(cells.num_columns, above)
+        fewest = min(map(count_nonblank, above))
         for position in after_gap[:SAMPLE_ROWS].tolist():
             block = text(position, 3)
-            words = [bool(block[0][at].strip()) and not _is_figure(block[0][at]) for at in figures]
-            titled = filled(block[0]) == 1 < fewest and len(above) > 1 and (len(block) == 1 or cells.num_columns > 2)
-            narrower = len(block) > 1 and len(above) > 2 and max(map(filled, block)) < fewest
-            if (words and 2 * sum(words) > sum(bool(block[0][at].strip()) for at in figures)) or titled or narrower:
+            words = [bool(block[0][at].strip()) and not is_numeric(block[0][at]) for at in numeric]
+            titled = (
+                count_nonblank(block[0]) == 1 < fewest and len(above) > 1 and (len(block) == 1 or cells.num_columns > 2)
+            )
+            narrower = len(block) > 1 and len(above) > 2 and max(map(count_nonblank, block)) < fewest
+            if (words and 2 * sum(words) > sum(bool(block[0][at].strip()) for at in numeric)) or titled or narrower:
                 refuse(position, "the start of a second table, or of notes")
     if len(numbers) > 1:
         *others, final = text(max(len(numbers) - 20, 0), 20)
         last = [cell.strip() for cell in final if cell.strip()]
-        emptier = len(last) < Counter(map(filled, others)).most_common(1)[0][0]
-        if (_TOTAL.fullmatch(last[0]) or (emptier and _NOTE.fullmatch(last[0]))) and all(map(_is_figure, last[1:])):
+        emptier = len(last) < Counter(map(count_nonblank, others)).most_common(1)[0][0]
+        if (_TOTAL.fullmatch(last[0]) or (emptier and _NOTE.fullmatch(last[0]))) and all(map(is_numeric, last[1:])):
             refuse(len(numbers) - 1, "a total or a note")

@@ -16,12 +16,12 @@ from mdh_assets.tables import arrow, concatenation, formatting
 _FEW_ROWS = 10_000
 
 
-def join(files: Sequence[ParsedFile], pattern: str, mark: str) -> pa.Table:
+def join(files: Sequence[ParsedFile], pattern: str, decimal_mark: str) -> pa.Table:
     """Return the rows of all the files. JSON files are typed together, as if they were one file."""
     first_names: dict[str, str] = {}
     tables = [_with_first_names(file.table, first_names) for file in files]
     if not all(file.records for file in files):
-        return _concatenate(tables, mark)
+        return _concatenate(tables, decimal_mark)
 
     def reread() -> Iterator[json_records.Record]:
         for file, table in zip(files, tables, strict=True):
@@ -29,11 +29,11 @@ def join(files: Sequence[ParsedFile], pattern: str, mark: str) -> pa.Table:
             for record in file.records() if file.records else ():
                 yield dict(zip(shared_names, map(record.get, own_names), strict=True))
 
-    return json_records.joined(tables, reread, pattern, mark)
+    return json_records.joined(tables, reread, pattern, decimal_mark)
 
 
-def _concatenate(tables: Sequence[pa.Table], mark: str) -> pa.Table:
-    """Where one file's numbers join another's text, they get the declared decimal mark."""
+def _concatenate(tables: Sequence[pa.Table], decimal_mark: str) -> pa.Table:
+    """Stack the tables. Where one file has numbers and another text, the numbers are written with `decimal_mark`."""
     if len(tables) == 1:
         return tables[0]
     conflicts = concatenation.merge_schemas([table.schema for table in tables])[1]
@@ -42,16 +42,20 @@ def _concatenate(tables: Sequence[pa.Table], mark: str) -> pa.Table:
         for position, field in enumerate(table.schema):
             if field.name in conflicts and (pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)):
                 table = table.set_column(
-                    position, field.name, pc.replace_substring(formatting.column_as_text(table[position]), ".", mark)
+                    position,
+                    field.name,
+                    pc.replace_substring(formatting.column_as_text(table[position]), ".", decimal_mark),
                 )
         return table
 
     joined = concatenation.concatenate(list(map(numbers_as_text, tables)) if conflicts else tables)
-    # All later work has a cost for each chunk of each column.
+    # Small files are combined, because all later work has a cost for each chunk of each column.
     joined = joined.combine_chunks() if joined.num_rows < _FEW_ROWS * len(tables) else joined
     kinds = {arrow.notes(table.field(0)).get("untyped") for table in tables if table.num_columns}
     if len(kinds) == 1 and not conflicts:
         return joined
+    # The note "untyped" tells the parser which decimal mark to expect. A file with semicolons suggests a comma, which
+    # clashes with what the other files suggest.
     kind = "clashing" if "semicolon" in kinds else "mixed"
     fields = [
         arrow.annotate(field, untyped=kind) if "untyped" in arrow.notes(field) or field.name in conflicts else field
@@ -61,7 +65,10 @@ def _concatenate(tables: Sequence[pa.Table], mark: str) -> pa.Table:
 
 
 def _with_first_names(table: pa.Table, first_names: dict[str, str]) -> pa.Table:
-    """Files of one glob share a column whatever its case and spacing. The first file's spelling stands."""
+    """Rename the columns that an earlier file has with another case or spacing, so that the files share them.
+
+    `first_names` maps each folded name to the name that was seen first, and gains this table's new names.
+    """
     folded = Counter(map(fold, table.column_names))
     fields = [
         field.with_name(first_names.setdefault(fold(field.name), field.name))

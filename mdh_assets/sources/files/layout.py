@@ -13,7 +13,7 @@ SAMPLE_ROWS = 200
 
 @dataclass(frozen=True)
 class Layout:
-    """What the user has said about a file's layout. None leaves it to the file."""
+    """What the user has said about a file's layout. An option that is None is detected from the file."""
 
     separator: str | None = None
     encoding: str = "utf-8"
@@ -26,6 +26,7 @@ class Layout:
 
     @property
     def sample_rows(self) -> int:
+        """How many of a file's first rows are searched for the header."""
         return SAMPLE_ROWS + (self.header if isinstance(self.header, int) else 0)
 
 

@@ -1,4 +1,4 @@
-"""Which files a path or glob means, and their bytes."""
+"""Finding the files that a path or a glob names, on disk or in S3, and loading their bytes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from mdh_assets.core.errors import SourceError, Unavailable, suggest
 
 @dataclass(frozen=True)
 class FileInfo:
-    """A file as it was when it was found. `stamp` changes whenever the file is written."""
+    """A file as it was when it was found. `stamp` changes whenever the file is written.
+
+    Its repr feeds a stored token, so renaming the class or a field would make every `File` look changed.
+    """
 
     place: str
     size: int
@@ -28,8 +31,9 @@ class FileInfo:
 
     @classmethod
     def of(cls, place: str) -> FileInfo | None:
+        """Return the file at this path, or None if there is none."""
         if "://" in place:
-            return next(iter(_objects(place, exact=True)), None)
+            return next(iter(_find_objects(place, exact=True)), None)
         try:
             found = os.stat(place)  # noqa: PTH116
         except (FileNotFoundError, NotADirectoryError):
@@ -42,6 +46,7 @@ class FileInfo:
         return Path(self.place.lower().removesuffix(".gz")).suffix
 
     def load(self) -> pa.Buffer:
+        """Return the file's bytes, or raise `Unavailable` if it has changed since it was found."""
         fs, path, remote = filesystems.resolve(self.place)
         try:
             with fs.open_input_file(path) as file:
@@ -55,9 +60,9 @@ class FileInfo:
 
 
 def find(pattern: str) -> list[FileInfo]:
-    """In order of name. Hidden files, and the lock files that spreadsheets leave, match no glob."""
+    """Return the matching files in order of name. A local glob skips hidden files and spreadsheets' lock files."""
     if "://" in pattern:
-        return _objects(pattern, exact=not glob.has_magic(pattern))
+        return _find_objects(pattern, exact=not glob.has_magic(pattern))
     path = str(Path(pattern).expanduser())
     if exact := FileInfo.of(path):
         return [exact]
@@ -65,7 +70,7 @@ def find(pattern: str) -> list[FileInfo]:
     return list(filter(None, map(FileInfo.of, matches)))
 
 
-def _objects(pattern: str, exact: bool) -> list[FileInfo]:
+def _find_objects(pattern: str, exact: bool) -> list[FileInfo]:
     from fsspec.utils import glob_translate
 
     fs, path, scheme = filesystems.resolve(pattern)
@@ -83,7 +88,8 @@ def _objects(pattern: str, exact: bool) -> list[FileInfo]:
     return sorted(files, key=lambda file: file.place)
 
 
-def missing(pattern: str) -> SourceError:
+def not_found(pattern: str) -> SourceError:
+    """Return the error for a pattern that matches no file."""
     if "://" in pattern:
         return SourceError(f"There is no file {pattern}. Check the bucket and the key.")
     path = Path(pattern).expanduser()
@@ -93,8 +99,8 @@ def missing(pattern: str) -> SourceError:
     return SourceError(f"There is no file {path.absolute()}.{near or ' Check the path and the working directory.'}")
 
 
-def are_open(files: Sequence[FileInfo]) -> bool:
-    """Whether a process that we can see has one open for writing, as a stalled upload does."""
+def any_being_written(files: Sequence[FileInfo]) -> bool:
+    """Return whether a visible process has one of the files open for writing, as a stalled upload does."""
     paths = {os.path.realpath(file.place) for file in files}
     opened = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
     return any(file.path in paths and getattr(file, "mode", "r") != "r" for file in opened)

@@ -16,11 +16,11 @@ def read(file: FileContent) -> ParsedFile:
         table = pq.ParquetFile(pa.BufferReader(file.data), page_checksum_verification=True).read()
     except (pa.ArrowException, OSError) as error:
         raise SourceError(f"{file.place} is not a whole Parquet file. Export it again.", str(error)) from None
-    # pandas saves an index of evenly spaced integers only as a note.
+    # pandas saves an index of evenly spaced integers only in the file's metadata.
     for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and index["name"] is not None and str(index["name"]) not in table.column_names:
             values = np.arange(index["start"], index["stop"], index["step"])
-            # Other tools pass the note on when they filter the rows.
+            # Other tools keep that metadata when they filter the rows, so it may no longer fit.
             if len(values) == table.num_rows:
                 table = table.append_column(str(index["name"]), pa.array(values))
     # pandas saves the row numbers of a filtered frame under this name.

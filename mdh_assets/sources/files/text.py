@@ -16,7 +16,7 @@ Positions = np.ndarray[Any, Any]
 
 
 def to_utf8(data: pa.Buffer, encoding: str, place: str) -> pa.Buffer:
-    """The file's text as UTF-8, without a byte-order mark."""
+    """Return the file's text as UTF-8, without a byte-order mark."""
     try:
         if codecs.lookup(encoding).name != "utf-8":
             data = pa.py_buffer(str(data, encoding).encode())
@@ -34,6 +34,7 @@ def to_utf8(data: pa.Buffer, encoding: str, place: str) -> pa.Buffer:
 
 
 def positions(data: pa.Buffer, byte: int) -> Positions:
+    """Return the offset of every occurrence of a byte."""
     every = np.frombuffer(data, np.uint8)
     blocks = range(0, len(every) + 1, _SCAN_BLOCK)
     return np.concatenate([np.flatnonzero(every[at : at + _SCAN_BLOCK] == byte) + at for at in blocks])

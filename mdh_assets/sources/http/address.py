@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, parse_qsl, quote, quote_plus, unquote, unq
 
 from mdh_assets.core.errors import UsageError
 from mdh_assets.core.partitions import Partition
-from mdh_assets.sources.base import fill
+from mdh_assets.sources.placeholders import fill_partition
 
 Param = str | int | float | bool
 Site = tuple[str, str, int]
@@ -23,8 +23,8 @@ _SECRET_NAME = re.compile(
     r"key(?!word)|token|secret|passw|pwd|sig$|signature|auth(?!or)|authoriz|credential|cookie|jwt|appid", re.IGNORECASE
 )
 _PORTS = {"http": 80, "https": 443}
-# A shorter value turns up in other text by chance.
-_TELLING_LENGTH = 6
+# A value shorter than this turns up in other text by chance, so it is not searched for.
+_SHORTEST_SECRET = 6
 _BAD_URL = (
     "Http: the URL must have the form https://host/path. If a password in it has '/', '?' or '#', "
     "percent-encode it, or take it from the environment with ${NAME}."
@@ -32,7 +32,7 @@ _BAD_URL = (
 
 
 def site_of(url: str) -> Site | None:
-    """Scheme, host and port, or None for anything but a plain HTTP URL."""
+    """Return a URL's scheme, host and port, or None if it is not a plain HTTP URL."""
     try:
         parts = urlsplit(url)
         # Parsers disagree on where a host with a backslash ends.
@@ -44,7 +44,10 @@ def site_of(url: str) -> Site | None:
 
 
 def with_params(url: str, params: Sequence[tuple[str, str]]) -> str:
-    """These replace any of the same name. The rest of the query keeps its spelling, which may be signed."""
+    """Return the URL with these query parameters, which replace any of the same name.
+
+    The rest of the query is not encoded again, because it may be signed.
+    """
     parts, names = urlsplit(url), {name for name, _ in params}
     kept = [pair for pair in parts.query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in names]
     return parts._replace(query="&".join([*kept, urlencode(params, quote_via=quote)])).geturl() if params else url
@@ -54,40 +57,43 @@ def _escape(text: str) -> str:
     return quote(text, safe="")
 
 
-def _anonymous(parts: SplitResult) -> str:
+def _without_login(parts: SplitResult) -> str:
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
 
 
 @dataclass(frozen=True, repr=False)
 class Address:
-    """What one run sends. Only `place` may be shown."""
+    """The URL and headers that one read sends, with their secrets. Only `place` may be shown."""
 
     url: str
     place: str
     headers: Mapping[str, str]
     secrets: frozenset[str]
 
-    def is_home(self, url: str) -> bool:
+    def is_own_site(self, url: str) -> bool:
         return site_of(url) == site_of(self.url)
 
-    def signed(self, url: str) -> str:
-        """Servers often leave the key out of their links to themselves."""
-        url = _anonymous(urlsplit(url))
+    def with_credentials(self, url: str) -> str:
+        """Return a link with the secret parameters added if it is to our own site, since servers often omit them."""
+        url = _without_login(urlsplit(url))
         present = {name for name, _ in _query(url)}
         missing = [(name, value) for name, value in self._secret_params() if name not in present]
-        return with_params(url, missing) if self.is_home(url) else url
+        return with_params(url, missing) if self.is_own_site(url) else url
 
-    def leaks_in(self, url: str) -> bool:
-        spellings = (url, unquote(url), unquote_plus(url))
+    def has_secret_in(self, url: str) -> bool:
+        variants = (url, unquote(url), unquote_plus(url))
         return bool(set(self._secret_params()) & set(_query(url))) or any(
-            len(secret) >= _TELLING_LENGTH and secret in text for secret in self.secrets for text in spellings
+            len(secret) >= _SHORTEST_SECRET and secret in text for secret in self.secrets for text in variants
         )
 
-    def scrubbed(self, text: str) -> str:
-        """Servers quote the request in their errors. Any long value in it may be a secret under a plain name."""
+    def redact(self, text: str) -> str:
+        """Return the text with secrets replaced by `***`, since servers quote the request in their errors.
+
+        Every long value of the request is replaced too, because it may be a secret under an ordinary name.
+        """
         sent = (*(value for _, value in _query(self.url)), *self.headers.values())
-        hidden = self.secrets | {value for value in sent if len(value) >= _TELLING_LENGTH}
-        hidden |= {spell(value) for value in hidden for spell in (_escape, quote, quote_plus)}
+        hidden = self.secrets | {value for value in sent if len(value) >= _SHORTEST_SECRET}
+        hidden |= {encode(value) for value in hidden for encode in (_escape, quote, quote_plus)}
         hidden |= {json.dumps(value)[1:-1].replace("/", slash) for value in hidden for slash in ("/", "\\/")}
         pattern = "|".join(map(re.escape, sorted(hidden, key=len, reverse=True)))
         return re.sub(pattern, "***", text, flags=re.IGNORECASE) if hidden else text
@@ -102,7 +108,7 @@ def _query(url: str) -> list[tuple[str, str]]:
 
 @dataclass(frozen=True, repr=False)
 class Template:
-    """Any of its text may hold {partition} and ${VARIABLE}."""
+    """The URL, parameters and headers as declared. Any of them may hold {partition} and ${VARIABLE}."""
 
     url: str
     params: Mapping[str, Param | Sequence[Param]]
@@ -116,39 +122,44 @@ class Template:
             raise UsageError(_BAD_URL)
 
     def _pieces(self) -> tuple[str, ...]:
-        """Scheme, user, host, path and query."""
+        """Return the URL's scheme, user, host, path and query."""
         pieces = _PIECES.fullmatch(self.url)
         assert pieces is not None
         return pieces.groups("")
 
     def shown(self) -> str:
+        """Return the URL without its login and query, which may hold secrets."""
         scheme, _, host, path, _ = self._pieces()
         return scheme + host + path
 
     def resolve(self, partition: Partition | None) -> Address:
+        """Return the address to request, with the partition and the environment's variables filled in."""
         secrets: set[str] = set()
 
-        def filled(template: str, escape: Callable[[str], str] = str, secret: bool = True) -> str:
-            # In one pass, so that no value is itself taken for a placeholder.
+        def substitute(template: str, escape: Callable[[str], str] = str, secret: bool = True) -> str:
+            # Both kinds of placeholder are replaced in one pass, so that no value is itself taken for one.
             pieces = _VARIABLE.split(template)
             values = [_from_environment(name) for name in pieces[1::2]]
             secrets.update(values if secret else ())
-            pieces[::2], pieces[1::2] = [fill(piece, partition, escape) for piece in pieces[::2]], map(escape, values)
+            pieces[::2], pieces[1::2] = (
+                [fill_partition(piece, partition, escape) for piece in pieces[::2]],
+                map(escape, values),
+            )
             return "".join(pieces)
 
         scheme, user, host, path, query = self._pieces()
-        # A variable in the host's place may hold a port, or a whole URL.
-        host = filled(fill(host, partition, _escape), secret=False)
-        url = scheme + filled(user, _escape) + host + filled(path + query, _escape)
+        # A variable that stands for the host may hold a port, or a whole URL.
+        host = substitute(fill_partition(host, partition, _escape), secret=False)
+        url = scheme + substitute(user, _escape) + host + substitute(path + query, _escape)
         if site_of(url) is None:
             raise UsageError(_BAD_URL)
         params = [
-            (name, filled(value) if isinstance(value, str) else json.dumps(value))
+            (name, substitute(value) if isinstance(value, str) else json.dumps(value))
             for name, values in self.params.items()
             for value in (values if isinstance(values, list | tuple) else [values])
         ]
         parts = urlsplit(with_params(url, params))
-        headers = {name: filled(value).strip() for name, value in self.headers.items()}
+        headers = {name: substitute(value).strip() for name, value in self.headers.items()}
         for name, value in headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise UsageError(f"Http: the header {name!r} has a line break or a character beyond ASCII. Remove it.")
@@ -157,14 +168,16 @@ class Template:
             headers = {"Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"} | headers
             secrets.add(login[1] or login[0])
 
-        url = _anonymous(parts)
-        secrets.update([value for name, value in _query(url) if _SECRET_NAME.search(name) or _holds(value, secrets)])
+        url = _without_login(parts)
+        secrets.update(
+            [value for name, value in _query(url) if _SECRET_NAME.search(name) or _contains_secret(value, secrets)]
+        )
         secrets.update(value.split(" ", 1)[-1] for name, value in headers.items() if _SECRET_NAME.search(name))
-        return Address(url, fill(self.shown(), partition, _escape), headers, frozenset(secrets - {""}))
+        return Address(url, fill_partition(self.shown(), partition, _escape), headers, frozenset(secrets - {""}))
 
 
-def _holds(value: str, secrets: set[str]) -> bool:
-    return any(len(secret) >= _TELLING_LENGTH and secret in value for secret in secrets)
+def _contains_secret(value: str, secrets: set[str]) -> bool:
+    return any(len(secret) >= _SHORTEST_SECRET and secret in value for secret in secrets)
 
 
 def _from_environment(name: str) -> str:

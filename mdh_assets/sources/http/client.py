@@ -1,4 +1,4 @@
-"""Fetches one page of JSON: follows redirects, retries what may pass, and keeps credentials to their own site."""
+"""Fetching one page of JSON, with redirects and retries, and without sending credentials to another site."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ _EXCERPT = 300
 
 
 class Client:
-    """The requests of one run."""
+    """The connections of one read, and a count of the bytes that they have received."""
 
     def __init__(self, address: Address, retry_policy: RetryPolicy) -> None:
         self.address, self.retry_policy = address, retry_policy
-        # A session for each site, because cookies take no notice of ports.
+        # Each site has its own session, because a shared one would send cookies to other ports of a host.
         self.sessions = defaultdict[Site | None, Session](Session)
         self.packed = self.unpacked = 0
 
@@ -36,67 +36,74 @@ class Client:
         for session in self.sessions.values():
             session.close()
 
-    def page(self, url: str, place: str, wanted: Callable[[Reply], bool] = lambda _: True) -> tuple[Reply, Any]:
-        """The reply and its JSON. `wanted` sees the headers of a good reply, and may do without its body."""
+    def get_page(self, url: str, place: str, wants_body: Callable[[Reply], bool] = lambda _: True) -> tuple[Reply, Any]:
+        """Return the reply and its JSON document.
+
+        `wants_body` is given a successful reply's headers. If it returns False, the body is not read and the document
+        is None.
+        """
 
         def try_once() -> tuple[Reply, Any] | Failure:
             reply = None
             try:
-                reply = self._followed(url, place, wanted)
+                reply = self._follow_redirects(url, place, wants_body)
                 if reply.status != 200:
-                    raise self._refusal(reply, place)
-                return reply, None if reply.body is None else self._document(reply, reply.body, place)
+                    raise self._status_error(reply, place)
+                return reply, None if reply.body is None else self._parse_body(reply, reply.body, place)
             except Unavailable as error:
                 return Failure(error, 0 if reply is None else retry_after(reply.headers))
 
         return self.retry_policy.call(try_once)
 
-    def link(self, base: str, target: str, place: str) -> str:
-        """The URL to ask for, when the server points to `target`."""
+    def resolve_link(self, base: str, target: str, place: str) -> str:
+        """Return the URL to request when the page at `base` links or redirects to `target`."""
         url = ""
         with suppress(ValueError):
             url = urljoin(base, target.strip())
         if site_of(url) is None:
             raise SourceError(f"{place} points to something other than an HTTP URL. Check the server.")
-        if not self.address.is_home(url) and self.address.leaks_in(url):
+        if not self.address.is_own_site(url) and self.address.has_secret_in(url):
             raise SourceError(
                 f"{place} points to another host, port or scheme, with the credentials in the link. "
                 "They were not sent. If that server is to have them, give its URL to Http."
             )
-        if self.address.is_home(base) and not self.address.is_home(url):
+        if self.address.is_own_site(base) and not self.address.is_own_site(url):
             log.info("%s points to another host, port or scheme, which gets no headers or credentials.", place)
-        return self.address.signed(url)
+        return self.address.with_credentials(url)
 
     def excerpt(self, text: str) -> str:
-        words = " ".join(self.address.scrubbed(text).split())[:_EXCERPT]
+        """Return the start of what the server said, without secrets, for the private part of an error."""
+        words = " ".join(self.address.redact(text).split())[:_EXCERPT]
         return f"The server said: {words!r}" if words else ""
 
-    def _followed(self, url: str, place: str, wanted: Callable[[Reply], bool]) -> Reply:
-        def has_use(reply: Reply) -> bool:
-            return wanted(reply) if reply.status == 200 else reply.status not in _REDIRECTS
+    def _follow_redirects(self, url: str, place: str, wants_body: Callable[[Reply], bool]) -> Reply:
+        def needs_body(reply: Reply) -> bool:
+            return wants_body(reply) if reply.status == 200 else reply.status not in _REDIRECTS
 
         for _ in range(_MOST_REDIRECTS + 1):
-            headers = {"Accept": "application/json", **(self.address.headers if self.address.is_home(url) else {})}
-            reply = exchange(self.sessions[site_of(url)], url, headers, self.retry_policy.timeout, place, has_use)
+            headers = {"Accept": "application/json", **(self.address.headers if self.address.is_own_site(url) else {})}
+            reply = exchange(self.sessions[site_of(url)], url, headers, self.retry_policy.timeout, place, needs_body)
             if reply.status not in _REDIRECTS or "Location" not in reply.headers:
                 return reply
-            url = self.link(url, reply.headers["Location"], place)
+            url = self.resolve_link(url, reply.headers["Location"], place)
         raise SourceError(f"{place} redirects more than {_MOST_REDIRECTS} times. Check the URL.")
 
-    def _refusal(self, reply: Reply, place: str) -> MdhError:
+    def _status_error(self, reply: Reply, place: str) -> MdhError:
         status = reply.status
         answer = f"{place} answered {status} {responses.get(status, '')}".strip()
-        said = self.excerpt((reply.body or b"").decode(errors="replace"))
+        excerpt = self.excerpt((reply.body or b"").decode(errors="replace"))
         throttled = status == 403 and "Retry-After" in reply.headers
         if throttled or status in (408, 425, 429) or (status >= 500 and status not in (501, 505)):
-            return Unavailable(f"{answer}. Try again later.", said)
+            return Unavailable(f"{answer}. Try again later.", excerpt)
         if status not in (401, 403):
-            return SourceError(f"{answer}, not 200 with a whole page. Check the URL and params=.", said)
-        if self.address.is_home(reply.url):
-            return SourceError(f"{answer}. Check the token, and what it may read.", said)
-        return SourceError(f"{answer} from another host, port or scheme, which gets no credentials. Use its URL.", said)
+            return SourceError(f"{answer}, not 200 with a whole page. Check the URL and params=.", excerpt)
+        if self.address.is_own_site(reply.url):
+            return SourceError(f"{answer}. Check the token, and what it may read.", excerpt)
+        return SourceError(
+            f"{answer} from another host, port or scheme, which gets no credentials. Use its URL.", excerpt
+        )
 
-    def _document(self, reply: Reply, body: bytes, place: str) -> Any:
+    def _parse_body(self, reply: Reply, body: bytes, place: str) -> Any:
         self.packed, self.unpacked = self.packed + reply.packed_size, self.unpacked + len(body)
         if self.unpacked > max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * self.packed):
             raise SourceError(
@@ -106,11 +113,11 @@ class Client:
         try:
             return json_records.parse(body, place)
         except SourceError as error:
-            fault = error.public
-        start, said = body[:_EXCERPT].lstrip()[:1], self.excerpt(body[: 2**16].decode(errors="replace"))
+            message = error.public
+        start, excerpt = body[:_EXCERPT].lstrip()[:1], self.excerpt(body[: 2**16].decode(errors="replace"))
         if start == b"<":
-            raise SourceError(f"{place} is HTML or XML, not JSON, as a login page would be. Check the URL.", said)
+            raise SourceError(f"{place} is HTML or XML, not JSON, as a login page would be. Check the URL.", excerpt)
         # With no stated length, a dropped connection looks like the end of the body.
         if start in b"[{" and not ("Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers):
-            raise Unavailable(f"{fault} The reply may have been cut short.", said)
-        raise SourceError(fault, said)
+            raise Unavailable(f"{message} The reply may have been cut short.", excerpt)
+        raise SourceError(message, excerpt)

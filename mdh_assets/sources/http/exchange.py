@@ -1,4 +1,7 @@
-"""One GET and its reply, within a time and a size. No error of the HTTP library gets out, as those quote the URL."""
+"""Making one GET request, within limits on its time and size.
+
+No error of the HTTP library leaves this module, because those errors quote the URL, which may hold a secret.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,11 @@ for _logger in ("urllib3.connectionpool", "urllib3.connection"):
 
 @dataclass(frozen=True, repr=False)
 class Reply:
-    """`headers` ignore case. `body` is None if it was not wanted, and only the start of an error's."""
+    """A server's reply.
+
+    The names in `headers` ignore case. `body` is None if it was not wanted, and holds only the start of an error page.
+    `packed_size` is the body's size before decompression.
+    """
 
     url: str
     status: int
@@ -43,27 +50,35 @@ class Reply:
 
 class Session(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
-        """Even when it is not to follow a redirect, requests would read the whole of its body."""
+        """Hide redirects from requests, which would read a redirect's whole body even when it does not follow it."""
 
 
 def exchange(
-    session: Session, url: str, headers: Mapping[str, str], timeout: float, place: str, wanted: Callable[[Reply], bool]
+    session: Session,
+    url: str,
+    headers: Mapping[str, str],
+    timeout: float,
+    place: str,
+    wants_body: Callable[[Reply], bool],
 ) -> Reply:
-    """A socket's time-out starts afresh with each byte, so the whole exchange is timed from outside its thread."""
+    """Send a GET request and return its reply.
+
+    The request runs in a thread and is timed from outside, because a socket's time-out starts again with each byte.
+    """
     deadline = time.monotonic() + timeout
-    late = Unavailable(f"{place} did not arrive within {timeout:g} s. Try again later, or raise timeout=.")
+    timed_out = Unavailable(f"{place} did not arrive within {timeout:g} s. Try again later, or raise timeout=.")
     outcome = Future[Reply]()
 
     def get() -> Reply:
         # With no auth of its own, requests would put a login from .netrc in place of the token.
         with session.get(url, headers=dict(headers), auth=lambda r: r, timeout=timeout, stream=True) as response:
             reply, body = Reply(url, response.status_code, response.headers), bytearray()
-            if not wanted(reply):
+            if not wants_body(reply):
                 return reply
             while (reply.status == 200 or len(body) < _BLOCK) and (block := response.raw.read1(_BLOCK, True)):
                 body += block
                 if time.monotonic() > deadline:
-                    raise late
+                    raise timed_out
                 if len(body) > limits.UNPACKED_BYTES:
                     raise SourceError(
                         f"{place} unpacks to more than the limit of {limits.UNPACKED_BYTES / 2**20:g} MiB. "
@@ -75,24 +90,24 @@ def exchange(
         try:
             outcome.set_result(get())
         except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
-            outcome.set_exception(late)
+            outcome.set_exception(timed_out)
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-            outcome.set_exception(_explained(error, place))
+            outcome.set_exception(_translate_error(error, place))
         except Exception as error:
             outcome.set_exception(error)
 
     threading.Thread(target=work, name=_THREAD, daemon=True).start()
     if not wait([outcome], timeout).done:
-        raise late
+        raise timed_out
     return outcome.result()
 
 
-def _explained(error: Exception, place: str) -> MdhError:
+def _translate_error(error: Exception, place: str) -> MdhError:
     text = repr(error)
     if isinstance(error, requests.exceptions.SSLError) and "EOF" not in text:
         return SourceError(
             f"{place} has no TLS connection that can be trusted. Check the scheme and the port; "
-            "for a private authority, set REQUESTS_CA_BUNDLE."
+            "for a private certificate authority, set REQUESTS_CA_BUNDLE."
         )
     if isinstance(error, urllib3.exceptions.DecodeError):
         return SourceError(f"{place} is not compressed as its Content-Encoding says. Check the server.")

@@ -1,4 +1,4 @@
-"""Rows from a JSON API."""
+"""The `Http` source, which checks its options and turns the records of all pages into a table."""
 
 from __future__ import annotations
 
@@ -25,14 +25,54 @@ from mdh_assets.sources.http.exchange import Reply
 from mdh_assets.sources.http.paging import Page, Paging, page_place
 from mdh_assets.sources.http.retry import RetryPolicy
 
-# A sensor has little time, and its next poll is a retry.
+# A probe accepts only a short Retry-After, because a sensor has little time and will poll again anyway.
 _PROBE_WAIT = 5
 
 
 class Http(Source):
-    """The JSON records at the path `records`, from every page of a URL. docs/http.md has the options.
+    """A source that reads the JSON records of every page of a URL. A run gets all of them or fails.
 
-    `url`, `params` and `headers` may hold {partition}, and ${VARIABLE} for a secret in the environment.
+    A `Link` header with `rel="next"` is followed without any option. For other paging, give one of `next_link`,
+    `cursor` and `page_param`. A path into a page is dotted, as in "result.items".
+
+    The URL, `params` and `headers` may hold `${NAME}`, which is read from the environment at each run. In a partitioned
+    pipeline they may also hold `{partition}`, `{partition_start}` and `{partition_end}`, each with an optional format,
+    as in `{partition_end:%Y%m%d}`.
+
+    Example:
+        ```python
+        source = mdh.Http(
+            "https://api.example.com/v1/events",
+            token_env="EVENTS_TOKEN",
+            records="data",
+            cursor="meta.next_cursor",
+        )
+        ```
+
+    Args:
+        url: The URL of the first page. Headers and credentials go only to its scheme, host and port.
+        records: The path of the list of records. By default the page itself is that list.
+        params: The query parameters. A list repeats a parameter. A next link brings its own parameters.
+        headers: The headers to send with each request.
+        token_env: The upper-case name of the environment variable that holds a bearer token.
+        next_link: The path of the next page's URL, or False to read only the first page.
+        cursor: The path of the cursor that leads to the next page.
+        cursor_param: The query parameter in which the cursor is sent.
+        page_param: The query parameter that takes a page number. Paging ends at a page with no records.
+        first_page: The number of the first page, for `page_param`.
+        more: The path of a boolean that ends the paging when it is false.
+        total: The path of the number of records in all pages. It ends numbered paging, and any other count fails the
+            run.
+        errors: The paths at which a page with status 200 reports a failure. `"ok": false` and `"success": false` count
+            too. `()` turns this check off.
+        max_pages: The most pages to read. An API with more fails the run.
+        timeout: The seconds that one request may take, from connecting to its last byte.
+        retries: How many more times a page is tried after a failure that may be temporary.
+        backoff: The seconds before the first retry. The wait doubles up to about a minute, and is at least what
+            `Retry-After` asks for.
+        date_format: How dates are written, as for `File`. "epoch_ms" reads times that are given as numbers.
+        decimal: The decimal mark of numbers that are given as text, "." or ",".
+        types: The type in which steps get a column, as for `File`.
     """
 
     is_remote = True
@@ -105,22 +145,22 @@ class Http(Source):
 
     def read(self, request: ReadRequest) -> Extract:
         address = self.template.resolve(request.partition)
-        pages, mark = list[Page](), self.parse_options.mark
+        pages, decimal_mark = list[Page](), self.parse_options.mark
 
         def fetched() -> Iterator[json_records.Record]:
             for page in self.paging.pages(client, first):
                 pages.append(replace(page, records=[]))
                 yield from page.records
 
-        def again() -> Iterator[json_records.Record]:
+        def reread() -> Iterator[json_records.Record]:
             return chain.from_iterable(json.loads(page.text) for page in pages)
 
         with closing(Client(address, self.retry_policy)) as client:
-            first = client.page(self.paging.first_url(address.url), page_place(client, 1))
-            tables = json_records.in_batches(fetched(), address.place, mark)
+            first = client.get_page(self.paging.first_url(address.url), page_place(client, 1))
+            tables = json_records.in_batches(fetched(), address.place, decimal_mark)
         sha256 = hashlib.sha256(b"".join(page.digest for page in pages))
         if tables[0].num_rows:
-            table = json_records.joined(tables, again, address.place, mark)
+            table = json_records.joined(tables, reread, address.place, decimal_mark)
         else:
             # JSON has no header, so an empty list would otherwise fail for its columns, not for having no rows.
             table = pa.table({name: pa.nulls(0) for name in (*request.expected_columns, *self.parse_options.types)})
@@ -131,17 +171,19 @@ class Http(Source):
         )
 
     def _etag(self, reply: Reply) -> str | None:
+        """Return a hash of the reply's ETag, or None if it has none or more pages may follow."""
         etag = reply.headers.get("ETag")
         return hashlib.sha256(etag.encode()).hexdigest() if etag and self.paging.is_only_page(reply) else None
 
     def probe(self, request: ReadRequest) -> str:
-        """A token that changes when the records do.
+        """Return a token that changes when the records do.
 
-        The ETag of a sole page spares its body. A first page says nothing of later ones, so those are all read.
+        If there is only one page and it has an ETag, its body is not read. Otherwise every page is read, because the
+        first page says nothing about later ones.
         """
         address = self.template.resolve(request.partition)
         with closing(Client(address, replace(self.retry_policy, longest_wait=_PROBE_WAIT))) as client:
-            reply, document = client.page(
+            reply, document = client.get_page(
                 self.paging.first_url(address.url), page_place(client, 1), lambda reply: not self._etag(reply)
             )
             if token := self._etag(reply):

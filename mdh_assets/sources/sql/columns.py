@@ -1,4 +1,4 @@
-"""Exact Arrow columns for a driver's values, and one type for a column whose batches or runs disagree."""
+"""Turning a driver's values into exact Arrow columns, with one type for a column across batches and runs."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def table(columns: Mapping[str, pa.ChunkedArray]) -> pa.Table:
 
 
 def from_rows(names: Sequence[str], batches: Iterable[Sequence[Sequence[Any]]]) -> pa.Table:
-    """Only one batch is held as Python objects at a time."""
+    """Return the table of a driver's batches of rows. Only one batch is held as Python objects at a time."""
     check_names(names)
     pieces: dict[str, list[pa.ChunkedArray]] = {name: [] for name in names}
     for rows in batches:
@@ -54,7 +54,10 @@ def from_rows(names: Sequence[str], batches: Iterable[Sequence[Sequence[Any]]]) 
 
 
 def decimals(text: pa.ChunkedArray, precision: int | None = None, scale: int | None = None) -> pa.ChunkedArray:
-    """As declared, or else with as many places as the values have. Text if any is NaN or too long."""
+    """Return numbers that are given as text as decimals, or as text if any is NaN or has too many digits.
+
+    Without a declared precision and scale, the decimals get as many digits after the point as the values have.
+    """
     if precision is None or scale is None or not 0 <= scale <= precision <= _DIGITS:
         places = pc.binary_length(pc.replace_substring_regex(text, r"^[^.]*\.?", ""))
         precision, scale = _DIGITS, pc.max(places).as_py() or 0
@@ -66,29 +69,32 @@ def decimals(text: pa.ChunkedArray, precision: int | None = None, scale: int | N
     return _as_text([cell and Decimal(cell) for cell in text.to_pylist()])
 
 
-def alike(stored: pa.Table, fetched: pa.Table) -> bool:
-    """Whether `agree` can make the same row look the same in both."""
+def are_compatible(stored: pa.Table, fetched: pa.Table) -> bool:
+    """Return whether `unify_types` can make a row that is in both tables compare equal."""
     for name in set(stored.column_names).intersection(fetched.column_names):
         types = {stored[name].type, fetched[name].type} - {pa.null()}
-        if len(set(map(arrow.type_name, types))) > 1 and not all(map(_mixes, types)):
+        if len(set(map(arrow.type_name, types))) > 1 and not all(map(_can_unify, types)):
             return False
     return True
 
 
-def agree(stored: pa.Table, fetched: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """Both tables, with one type for each column that they share."""
+def unify_types(stored: pa.Table, fetched: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Return both tables, with one type for each column that they share."""
     old, new = (dict(zip(side.column_names, side.columns, strict=True)) for side in (stored, fetched))
     for name in old.keys() & new.keys():
         old[name], new[name] = _unified([old[name], new[name]])
     return table(old), table(new)
 
 
-def _mixes(type_: pa.DataType) -> bool:
+def _can_unify(type_: pa.DataType) -> bool:
     return arrow.is_number(type_) or arrow.is_text(type_) or arrow.is_bytes(type_)
 
 
 def _column(cells: Sequence[Any]) -> pa.ChunkedArray:
-    """Arrow's own inference would turn text among bytes into bytes, and drop a time's zone."""
+    """Return the cells in the type that holds them exactly, or else as text.
+
+    Arrow's own inference would turn text among bytes into bytes, and drop a time's zone.
+    """
     kinds = set(map(type, cells)) - {type(None)} or {type(None)}
     if Decimal in kinds and kinds <= {Decimal, int}:
         return decimals(pa.chunked_array([[None if cell is None else f"{Decimal(cell):f}" for cell in cells]], _TEXT))
@@ -101,7 +107,7 @@ def _column(cells: Sequence[Any]) -> pa.ChunkedArray:
             # Pandera sets PYARROW_IGNORE_TIMEZONE, after which Arrow drops offsets instead of applying them.
             type_, cells = pa.timestamp("us", "UTC"), [cell and cell.astimezone(UTC) for cell in cells]
     if type_ is not None:
-        # Raised for an integer that the type would round.
+        # Arrow raises these for an integer that the type would round.
         with suppress(pa.ArrowInvalid, OverflowError):
             return pa.chunked_array([pa.array(cells, type_)])
     return _as_text(cells)

@@ -1,4 +1,8 @@
-"""Which rows to ask for again. The stored rows are the only state: their highest cursor value is the mark."""
+"""Working out which rows an incremental read has to fetch.
+
+The stored rows are the only state. Their highest cursor value is the watermark, and the watermark less the look-back is
+the floor from which rows are fetched.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,6 @@ import pyarrow.compute as pc
 from mdh_assets.core.errors import SourceError, UsageError, suggest
 from mdh_assets.sources.sql.database import Database
 from mdh_assets.tables import arrow
-from mdh_assets.tables.arrow import is_number
 
 TIME_LOOKBACK = timedelta(hours=1)
 NUMBER_LOOKBACK = 1000
@@ -36,7 +39,7 @@ class Cursor:
             raise UsageError(f"lookback= is a timedelta or a number, of 0 or more, not {self.lookback!r}.")
 
     def check(self, table: pa.Table, database: Database) -> None:
-        """Refuses now a cursor that the next run could not go on from."""
+        """Refuse a cursor column that the next run could not continue from."""
         if self.column not in table.column_names:
             raise SourceError(
                 f"The query returns no column {self.column!r} to use as the cursor. Select it."
@@ -48,7 +51,7 @@ class Cursor:
         times = pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)
         if arrow.is_text(values.type) and database.backend == "sqlite":
             times = pc.any(pc.match_substring_regex(values, _ISO_DATE)).as_py()
-        if not times and not is_number(values.type):
+        if not times and not arrow.is_number(values.type):
             raise SourceError(
                 f"The cursor {self.column!r} holds {arrow.type_name(values.type)} values that are not all numbers "
                 "or times (in SQLite, as in 2026-03-01 10:00:00). Cast it in the query, or choose another column."
@@ -58,35 +61,35 @@ class Cursor:
             raise UsageError(f"The cursor {self.column!r} holds {kind}. Give a look-back like lookback={example}.")
 
     def window(self, stored: pa.Table, database: Database) -> tuple[str, dict[str, Any]] | None:
-        """The condition on `q` for the rows that may be new, and its parameter. None if any row may be."""
+        """Return a condition on `q` for the rows that may be new, with its parameter, or None if any row may be."""
         self.check(stored, database)
         values, name = stored[self.column], f"q.{database.quoted(self.column)}"
         if values.null_count == len(values):
             return None
-        floor = self._number_floor(values) if is_number(values.type) else self._time_floor(values)
+        floor = self._number_floor(values) if arrow.is_number(values.type) else self._time_floor(values)
         if floor is None:
             return None
         if arrow.is_text(values.type):
-            # As text, '10:00+02:00' would come after '09:00Z'. What is no time is fetched always, like a null.
+            # As text, '10:00+02:00' would come after '09:00Z'. Text that is no time is always fetched.
             time = f"CASE WHEN {name} LIKE '____-__-__%' THEN julianday({name}) END"
             return f"coalesce({time} >= julianday(:{_FLOOR}), 1)", {_FLOOR: floor}
         return f"{name} >= :{_FLOOR} OR {name} IS NULL", {_FLOOR: floor}
 
     def summary(self, database: Database) -> str:
-        """Aggregates over `q` that move when a row arrives, however late, or when a row's cursor passes the rest."""
+        """Return aggregates over `q` that change when a row arrives, however late, or the highest cursor rises."""
         name = f"q.{database.quoted(self.column)}"
         as_time = f", max(julianday({name})) AS latest" if database.backend == "sqlite" else ""
         return f"count(*) AS total, max({name}) AS highest{as_time}"
 
     def _number_floor(self, values: pa.ChunkedArray) -> Any:
-        mark = pc.max(values.filter(pc.is_finite(values)) if pa.types.is_floating(values.type) else values).as_py()
+        watermark = pc.max(values.filter(pc.is_finite(values)) if pa.types.is_floating(values.type) else values).as_py()
         span: Any = NUMBER_LOOKBACK if self.lookback is None else self.lookback or 0
-        if mark is None:
+        if watermark is None:
             return None
         # A float's arithmetic could round a large id up past the rows that tie with it.
         with localcontext(prec=MAX_PREC):
-            floor = Decimal(mark) - Decimal(span)
-        return max(int(floor), -(2**63)) if isinstance(mark, int) else type(mark)(floor)
+            floor = Decimal(watermark) - Decimal(span)
+        return max(int(floor), -(2**63)) if isinstance(watermark, int) else type(watermark)(floor)
 
     def _time_floor(self, values: pa.ChunkedArray) -> Any:
         if arrow.is_text(values.type):
@@ -96,11 +99,11 @@ class Cursor:
             times = values
         times = times.cast(pa.timestamp("us"), safe=False)
         # One row dated 2099 by mistake would otherwise hide every row until then.
-        mark = pc.max(times.filter(pc.less_equal(times, datetime.now(UTC).replace(tzinfo=None)))).as_py()
+        watermark = pc.max(times.filter(pc.less_equal(times, datetime.now(UTC).replace(tzinfo=None)))).as_py()
         span: Any = TIME_LOOKBACK if self.lookback is None else self.lookback or timedelta(0)
-        if mark is None or span > mark - datetime.min:  # noqa: DTZ901
+        if watermark is None or span > watermark - datetime.min:  # noqa: DTZ901
             return None
-        floor = mark - span
+        floor = watermark - span
         if pa.types.is_date(values.type):
             return floor.date()
         return floor.replace(tzinfo=UTC) if getattr(values.type, "tz", None) else floor

@@ -1,4 +1,4 @@
-"""The user's database: how it is named without its secrets, how it is opened to read, and what its faults mean."""
+"""The user's database: naming it without its secrets, opening it to read, and translating its errors."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ CONNECT_SECONDS = 30
 
 _SECRET_OPTION = re.compile(r"(?i)pass|pwd|secret|token|key|credential")
 _ODBC_PASSWORD = re.compile(r"(?i)\b(?:pwd|password)=(\{.*?\}|[^;]*)")
-# SQLSTATEs and SQLite's codes for a lost connection, a deadlock, a lock, a full disk or a shutdown.
-_PASSING = ("08", "40", "53", "55P03", "57", "SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_CANTOPEN")
-# Faults in the query's own words. Any other may quote a cell.
-_QUOTES_NO_CELL = re.compile(
+# These are the SQLSTATEs and SQLite's codes for a lost connection, a deadlock, a lock, a full disk or a shutdown.
+_TRANSIENT_CODES = ("08", "40", "53", "55P03", "57", "SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_CANTOPEN")
+# These errors quote only the query's own text. Any other error may quote a cell, so it stays out of logs.
+_SAFE_TO_LOG = re.compile(
     r"no such (table|column|function)|ambiguous column|file is not a database|database is locked"
     r"|(relation|column|function|operator) .*does not exist|permission denied|cannot execute .* read-only"
 )
@@ -36,7 +36,12 @@ DatabaseUrl = str | sa.URL | secrets.Deferred
 
 
 class Database:
-    """Nothing is opened before `fetch`, and nothing stays open after it."""
+    """A database to read from. Nothing is opened before `fetch`, and nothing stays open after it.
+
+    Attributes:
+        place: The URL without its password and options.
+        identity: What tells this database from another. It leaves out secrets, so that a password can change.
+    """
 
     def __init__(self, location: DatabaseUrl) -> None:
         self.url = url = _parse(location)
@@ -46,7 +51,7 @@ class Database:
         options = {name: " ".join(values) for name, values in url.normalized_query.items()}
         hidden = [options.pop(name) for name in list(options) if _SECRET_OPTION.search(name)]
         hidden += [url.password or "", *_ODBC_PASSWORD.findall(options.get("odbc_connect", ""))]
-        self._secrets = {spelling for secret in hidden if secret for spelling in (secret, quote(secret, safe=""))}
+        self._secrets = {variant for secret in hidden if secret for variant in (secret, quote(secret, safe=""))}
         name = str(self._file) if self.backend == "sqlite" else url.database
         shown = sorted((option, _ODBC_PASSWORD.sub("", value)) for option, value in options.items())
         self.identity = (self.backend, url.username, url.host, url.port, name, shown)
@@ -62,10 +67,10 @@ class Database:
 
     def fetch(self, query: str, values: Mapping[str, Any]) -> pa.Table:
         engine, connected = self._engine(), False
-        faults: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError, OverflowError, ValueError)
-        faults += postgres.faults(self.backend)
+        driver_errors: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError, OverflowError, ValueError)
+        driver_errors += postgres.driver_errors(self.backend)
         try:
-            # Never committed: closing rolls back.
+            # The transaction is never committed, so closing the connection rolls it back.
             with engine.connect() as db:
                 connected = True
                 if self.backend == "postgresql":
@@ -74,10 +79,10 @@ class Database:
                     sa.text(query).bindparams(*self._parameters(values)), execution_options={"yield_per": BATCH_ROWS}
                 )
                 return columns.from_rows(list(result.keys()), result.partitions(BATCH_ROWS))
-        except faults as error:
-            fault = self._fault(error, connected)
-        # Raised out here, it carries no driver's exception, which may hold cells or the password.
-        raise fault
+        except driver_errors as error:
+            translated = self._translate_error(error, connected)
+        # Outside the except block, the error does not carry the driver's, which may hold cells or the password.
+        raise translated
 
     def _engine(self) -> sa.Engine:
         url = self.url
@@ -89,10 +94,11 @@ class Database:
         try:
             return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True)
         except (sa.exc.ArgumentError, ImportError, ValueError) as error:
-            cause = self._scrubbed(str(error))
+            cause = self._redact(str(error))
         raise UsageError(f"{self.place} cannot be opened: {cause}. Check the URL, and install the driver it names.")
 
     def _parameters(self, values: Mapping[str, Any]) -> list[sa.BindParameter[Any]]:
+        """Return the values as SQLAlchemy parameters, of which a list expands to fill `IN :name`."""
         adapt = _for_sqlite if self.backend == "sqlite" else lambda value: value
         return [
             sa.bindparam(name, [adapt(item) for item in value], expanding=True)
@@ -101,25 +107,26 @@ class Database:
             for name, value in values.items()
         ]
 
-    def _fault(self, error: Exception, connected: bool) -> MdhError:
+    def _translate_error(self, error: Exception, connected: bool) -> MdhError:
+        """Return `Unavailable` if a retry can help and `SourceError` otherwise, with no secret in either."""
         cause = getattr(error, "orig", None) or error
-        text = self._scrubbed(str(cause).strip())
+        text = self._redact(str(cause).strip())
         if not connected:
             remedy = "that the file exists" if self.backend == "sqlite" else "the URL, and that the server is running"
             return Unavailable(f"{self.place} cannot be reached: {' '.join(text.split())}. Check {remedy}.")
         codes = (getattr(cause, name, None) for name in ("sqlstate", "pgcode", "sqlite_errorname"))
         code = str(next(filter(None, codes), ""))
         headline = text.partition("\n")[0]
-        if _QUOTES_NO_CELL.match(headline):
+        if _SAFE_TO_LOG.match(headline):
             reason, text = headline, ""
         else:
             reason = f"{type(cause).__name__} {code}".strip()
-        lost = getattr(error, "connection_invalidated", False) or (not code and postgres.is_lost(cause))
-        if lost or code.startswith(_PASSING):
+        lost = getattr(error, "connection_invalidated", False) or (not code and postgres.is_connection_lost(cause))
+        if lost or code.startswith(_TRANSIENT_CODES):
             return Unavailable(f"{self.place} broke off the query: {reason}. Try again.", text)
         return SourceError(f"The query failed on {self.place}: {reason}. Correct the query or its params.", text)
 
-    def _scrubbed(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return text
@@ -142,7 +149,7 @@ def _parse(location: DatabaseUrl) -> sa.URL:
 
 
 def _for_sqlite(value: Any) -> Any:
-    """SQLite compares times as text, so a time is spelt as SQLite spells it: in UTC, with no needless digits."""
+    """Return a time as SQLite writes it, in UTC and with no needless digits, because SQLite compares times as text."""
     if not isinstance(value, datetime):
         return value
     text = (value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value).isoformat(" ")

@@ -1,7 +1,7 @@
-"""Postgres, at the speed of its binary COPY.
+"""Reading from Postgres at the speed of its binary COPY.
 
-psycopg2 binds the parameters and learns the result's types; ADBC streams the rows into Arrow. ADBC's own
-binding would give up COPY, buffer the whole result, and refuse to compare a text value with a date or a UUID.
+psycopg2 binds the parameters and learns the result's types; ADBC streams the rows into Arrow. ADBC's own binding would
+give up COPY, buffer the whole result, and refuse to compare a text value with a date or a UUID.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from mdh_assets.core.errors import SourceError
 from mdh_assets.sources.sql import columns
 from mdh_assets.tables import arrow
 
-# The types that ADBC reads exactly. Postgres itself spells every other as text.
+# ADBC reads these types exactly. Postgres is asked to cast every other type to text.
 _NATIVE = {"bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar", "bpchar", "bytea"}
 _NATIVE |= {"date", "time", "timestamp", "timestamptz"}
 _TYPES = sa.text(
@@ -28,8 +28,8 @@ _TYPES = sa.text(
 _NO_ROWS = " LIMIT 0"
 
 
-def faults(backend: str) -> tuple[type[Exception], ...]:
-    """What ADBC raises. An error in mid-stream may come through Arrow as an OSError."""
+def driver_errors(backend: str) -> tuple[type[Exception], ...]:
+    """Return the exceptions that ADBC raises. An error in mid-stream may come through Arrow as an OSError."""
     if backend != "postgresql":
         return ()
     from adbc_driver_manager import Error
@@ -37,7 +37,7 @@ def faults(backend: str) -> tuple[type[Exception], ...]:
     return Error, OSError
 
 
-def is_lost(error: BaseException) -> bool:
+def is_connection_lost(error: BaseException) -> bool:
     return isinstance(error, OSError) or getattr(getattr(error, "status_code", None), "name", None) == "IO"
 
 
@@ -84,7 +84,7 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
 
 
 def _check_range(name: str, values: pa.ChunkedArray) -> None:
-    """ADBC turns 'infinity' into a time long ago, without a word."""
+    """Refuse times that Python cannot hold. ADBC would silently turn 'infinity' into a time long ago."""
     kinds, type_ = pa.types, values.type
     if not kinds.is_temporal(type_) or values.null_count == len(values):
         return
@@ -92,6 +92,6 @@ def _check_range(name: str, values: pa.ChunkedArray) -> None:
     low, high = pc.min_max(values).values()
     if low.value < pa.scalar(python.min, type_).value or high.value > pa.scalar(python.max, type_).value:
         raise SourceError(
-            f"Column {name!r} holds 'infinity', 24:00 or a year outside 1 to 9999, which no stored time can be. "
+            f"Column {name!r} holds 'infinity', 24:00 or a year outside 1 to 9999, which cannot be stored. "
             f"Select NULLIF({name}, 'infinity') or {name}::text instead."
         )

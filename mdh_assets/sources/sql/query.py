@@ -1,4 +1,4 @@
-"""The user's query and its parameters. Values never enter the text here: the driver binds them."""
+"""The user's query and its parameters. Values never enter the query's text here, because the driver binds them."""
 
 from __future__ import annotations
 
@@ -19,10 +19,20 @@ _PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)")
 
 
 class Bound(datetime):
-    """The start or end of a partition, which is only ever compared with >= and <."""
+    """The start or end of a partition, which is only ever compared with >= and <.
+
+    The name of this class is in its repr, which feeds the stored hash of a query. Renaming it would restart cursors.
+    """
 
 
 class Query:
+    """A query that has been checked to only read, and to use exactly the parameters that it is given.
+
+    Attributes:
+        text: The query as SQLAlchemy gets it. It feeds a stored hash, so the same query must always give the same text.
+        is_ordered: Whether the query has an ORDER BY of its own.
+    """
+
     def __init__(self, text: str, params: Mapping[str, Any]) -> None:
         # sqlglot is slow to import, and projects that declare no Sql load this module too.
         from mdh_assets.sources.sql import syntax
@@ -37,7 +47,7 @@ class Query:
             raise UsageError("A query takes its partition as :partition, :partition_start or :partition_end.")
         self._shown = " ".join(text.split())
         self._names = set(_PARAMETER.findall(masked))
-        self._params = {name: _plain(name, value) for name, value in params.items()}
+        self._params = {name: _to_python(name, value) for name, value in params.items()}
         self._check_names(text)
         self.is_ordered = syntax.is_ordered(masked)
         # SQLAlchemy would find a parameter in '{"a":1}', and miss the one in :day::date.
@@ -60,6 +70,7 @@ class Query:
                 raise UsageError(f"params= has {name!r}, which the query does not use. Write :{name} in it.")
 
     def values(self, partition: Partition | None) -> dict[str, Any]:
+        """Return the value of each parameter, including those that come from the partition."""
         values = dict(self._params)
         for name in sorted(self._names.intersection(_PARTITION)):
             if partition is None:
@@ -73,18 +84,21 @@ class Query:
         return values
 
     def wrapped(self, columns: str, condition: str = "") -> str:
-        """A query over this one's result, which it calls `q`."""
+        """Return a query that selects from this one's result, under the alias `q`."""
         return f"SELECT {columns} FROM ({self.text}) q" + (f" WHERE {condition}" if condition else "")
 
 
-def _plain(name: str, value: Any) -> Any:
-    """SQLite would bind a NumPy number as bytes, and any driver an EnvVar as its name. Neither matches a row."""
+def _to_python(name: str, value: Any) -> Any:
+    """Return a parameter as plain Python values, and refuse an EnvVar.
+
+    SQLite would bind a NumPy number as bytes, and any driver would bind an EnvVar as its name. Neither matches a row.
+    """
     if hasattr(value, "get_value"):
-        raise UsageError(f"params= takes values, and {name!r} is a setting. Give its get_value().")
+        raise UsageError(f"params= takes plain values, and {name!r} is an EnvVar. Pass its get_value() instead.")
     if isinstance(value, set | frozenset):
         value = sorted(value)
     if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(name, item) for item in value]
+        return [_to_python(name, item) for item in value]
     if isinstance(value, np.datetime64):
         return pd.Timestamp(value)
     return value.item() if isinstance(value, np.generic) else value

@@ -1,4 +1,4 @@
-"""A query's result as a multiset of rows: their one order, their difference and their digest."""
+"""Sorting, subtracting and hashing the rows of a query's result, in which equal rows may repeat."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from mdh_assets.tables import digest, formatting, matching
 
 
-def in_order(table: pa.Table, first: str | None = None) -> pa.Table:
-    """Sorted by every column, as a database may return the same rows in another order each time."""
+def sort(table: pa.Table, first: str | None = None) -> pa.Table:
+    """Sort the rows by every column, because a database may return the same rows in another order each time."""
     names = sorted(table.column_names, key=lambda name: (name != first, pa.types.is_nested(table[name].type)))
     if table.num_rows < 2:
         return table
@@ -23,8 +23,11 @@ def in_order(table: pa.Table, first: str | None = None) -> pa.Table:
     return table if (np.diff(order.to_numpy().astype(np.int64)) == 1).all() else table.take(order)
 
 
-def without(table: pa.Table, other: pa.Table, by: str | None = None) -> pa.Table:
-    """Each row of `other` cancels one equal row of `table`. The column `by` rules most of `other` out cheaply."""
+def subtract(table: pa.Table, other: pa.Table, by: str | None = None) -> pa.Table:
+    """Return the rows of `table` that are left when each row of `other` cancels one equal row.
+
+    `by` names a column that rules out most of `other` cheaply.
+    """
     if not table.num_rows:
         return table
     if by is not None:
@@ -33,7 +36,7 @@ def without(table: pa.Table, other: pa.Table, by: str | None = None) -> pa.Table
 
 
 def token(table: pa.Table, identity: str) -> str:
-    """Return a token that changes when the rows do, or when another query has read them."""
+    """Return a token that changes when the rows or the query's identity do."""
     return digest.of_json([identity, digest.of_table(table)])
 
 

@@ -1,4 +1,4 @@
-"""Rows that a query returns: all of them, or with a cursor those that raw does not have yet."""
+"""The `Sql` source, which reads all of a query's rows or, with a cursor, those that the raw stage lacks."""
 
 from __future__ import annotations
 
@@ -25,10 +25,31 @@ log = logging.getLogger(__name__)
 
 
 class Sql(Source):
-    """`url` is a SQLAlchemy URL, or a `dagster.EnvVar` that holds one. `params` fill the query's `:names`.
+    """A source that reads the result of a query, either whole or only its new rows.
 
-    `cursor` names a column that grows as rows arrive. Each run then appends the new rows to raw, and finds
-    those that came late by up to `lookback`: an hour for times and 1,000 for numbers, unless given.
+    Rows are sorted by all their columns, so that the same rows make the same version. A query without a cursor keeps
+    the order of its own `ORDER BY`.
+
+    Example:
+        ```python
+        source = mdh.Sql(
+            dg.EnvVar("SHOP_URL"),
+            "SELECT id, text, created_at FROM reviews WHERE country IN :countries",
+            params={"countries": ["FR", "DE"]},
+            cursor="created_at",
+        )
+        ```
+
+    Args:
+        url: A SQLAlchemy URL, or a `dagster.EnvVar` that holds one and is looked up at each read. The drivers for
+            Postgres and SQLite are included.
+        query: One `SELECT` or `WITH` query. In a partitioned pipeline it may use `:partition`, `:partition_start` and
+            `:partition_end`. Its text is recorded and logged, so keep secrets out of it.
+        params: The values of the query's `:names`. A list fills `IN :name`.
+        cursor: A column of times or numbers that grows as rows arrive. With it, each run appends the new rows to the
+            raw stage. Without it, each run replaces the raw stage.
+        lookback: How far behind the highest stored cursor a late row is still found: a `timedelta` for times (one hour
+            by default) or a number for numbers (1,000 by default). For dates it is rounded up to whole days.
     """
 
     is_remote = True
@@ -60,31 +81,36 @@ class Sql(Source):
         database, values = Database(self._url), self._query.values(request.partition)
         identity = self._identity(database, values)
         if self._cursor is None:
-            table = self._whole(database, values)
+            table = self._fetch_all(database, values)
             added, token = table.num_rows, rows.token(table, identity)
         else:
             token = None
-            # The token must be older than the rows. Whatever fails here fails below too, with more to say.
+            # The token is taken first, so that rows which arrive during the read still count as new. If the probe
+            # fails, the read fails too, with a better message.
             with suppress(SourceError):
                 token = self.probe(request)
-            table, added = self._appended(database, values, self._cursor, self._stored(request, identity))
+            table, added = self._fetch_new(database, values, self._cursor, self._stored_rows(request, identity))
         return Extract(table, [Origin("sql", f"{database.place}: {self._query}", added, identity)], token)
 
     def probe(self, request: ReadRequest) -> str:
-        """A token that changes when the query has new rows. It quotes no cell, so it may be logged."""
+        """Return a token that changes when the query has new rows. It holds no cell, so it may be logged."""
         database, values = Database(self._url), self._query.values(request.partition)
         if self._cursor is None:
-            table = self._whole(database, values)
+            table = self._fetch_all(database, values)
         else:
             table = database.fetch(self._query.wrapped(self._cursor.summary(database)), values)
         return rows.token(table, self._identity(database, values))
 
     def _identity(self, database: Database, values: Mapping[str, Any]) -> str:
-        """Raw is appended to only by the read that began it."""
+        """Return a hash of the database, query, parameters and cursor.
+
+        The hash is stored with the raw stage, and a later run appends to that stage only if its own hash is the same.
+        """
         read = (database.identity, self._query.text, sorted(values.items()), self._cursor and self._cursor.column)
         return hashlib.sha256(repr(read).encode()).hexdigest()
 
-    def _stored(self, request: ReadRequest, identity: str) -> pa.Table | None:
+    def _stored_rows(self, request: ReadRequest, identity: str) -> pa.Table | None:
+        """Return the raw stage to append to, or None if there is none or a different query made it."""
         if (previous := request.previous()) is None:
             return None
         if [origin.sha256 for origin in previous.origins] != [identity]:
@@ -92,48 +118,50 @@ class Sql(Source):
             return None
         return previous.table
 
-    def _whole(self, database: Database, values: Mapping[str, Any]) -> pa.Table:
+    def _fetch_all(self, database: Database, values: Mapping[str, Any]) -> pa.Table:
         table = database.fetch(self._query.text, values)
         if self._cursor is not None:
             self._cursor.check(table, database)
-            return rows.in_order(table, first=self._cursor.column)
-        return table if self._query.is_ordered else rows.in_order(table)
+            return rows.sort(table, first=self._cursor.column)
+        return table if self._query.is_ordered else rows.sort(table)
 
-    def _appended(
+    def _fetch_new(
         self, database: Database, values: Mapping[str, Any], cursor: Cursor, stored: pa.Table | None
     ) -> tuple[pa.Table, int]:
-        """All of raw, and how many of its rows are new."""
+        """Return the whole raw stage with the new rows in it, and how many rows are new."""
         if stored is not None and (window := cursor.window(stored, database)):
             condition, floor = window
             fetched = database.fetch(self._query.wrapped("*", condition), {**values, **floor})
-            if set(fetched.column_names) == set(stored.column_names) and columns.alike(stored, fetched):
+            if set(fetched.column_names) == set(stored.column_names) and columns.are_compatible(stored, fetched):
                 return _append(stored, fetched, cursor, database)
-        fetched = self._whole(database, values)
+        fetched = self._fetch_all(database, values)
         if stored is None or not stored.num_rows:
             return fetched, fetched.num_rows
-        if not columns.alike(stored, fetched):
+        if not columns.are_compatible(stored, fetched):
             log.warning("%s: a column changed its type, so raw starts afresh", self)
             return fetched, fetched.num_rows
-        return _refill(stored, fetched)
+        return _merge_full_read(stored, fetched)
 
 
 def _append(stored: pa.Table, fetched: pa.Table, cursor: Cursor, database: Database) -> tuple[pa.Table, int]:
-    before, fetched = columns.agree(stored, fetched)
-    new = rows.without(fetched, before, by=cursor.column)
+    """Return the stored rows followed by the fetched rows that are not among them, and how many those are."""
+    before, fetched = columns.unify_types(stored, fetched)
+    new = rows.subtract(fetched, before, by=cursor.column)
     if not new.num_rows:
         return stored, 0
-    table = concatenation.concatenate([before, rows.in_order(new, first=cursor.column)])
+    table = concatenation.concatenate([before, rows.sort(new, first=cursor.column)])
     cursor.check(table, database)
     return table, new.num_rows
 
 
-def _refill(stored: pa.Table, fetched: pa.Table) -> tuple[pa.Table, int]:
-    """Every row in the query's present columns, below the stored rows that the database no longer has.
+def _merge_full_read(stored: pa.Table, fetched: pa.Table) -> tuple[pa.Table, int]:
+    """Return the stored rows that the database no longer has, followed by all fetched rows, and the growth in rows.
 
-    Padding the stored rows with nulls instead would misstate them, and double them at the next look-back.
+    This is used when the cursor cannot narrow the read, as after a column was added. Padding the stored rows with nulls
+    instead would misstate them, and the next look-back would add them a second time.
     """
     shared = [name for name in fetched.column_names if name in stored.column_names]
-    before, fetched = columns.agree(stored.select(shared), fetched)
-    gone = rows.without(before, fetched.select(shared))
+    before, fetched = columns.unify_types(stored.select(shared), fetched)
+    gone = rows.subtract(before, fetched.select(shared))
     table = concatenation.concatenate([fetched.slice(0, 0), gone, fetched]) if gone.num_rows else fetched
     return table, table.num_rows - stored.num_rows

@@ -1,4 +1,4 @@
-"""What the text of a query shows, going by sqlglot's tokenizer: its quotes and comments, its writes and its order.
+"""Finding a query's quotes, comments, writes and ORDER BY with sqlglot's tokenizer.
 
 sqlglot's parser is not used, because it refuses valid syntax that it does not know. Nor is one of its dialects: the
 database may be unknown when the query is declared, and a query's identity must not depend on it.
@@ -12,7 +12,8 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, Tokenizer, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokens import Tokenizer
 
 _READS = {"SELECT", "WITH", "VALUES", "TABLE"}
 _WRITES = {"INSERT", "UPDATE", "DELETE", "MERGE"}

@@ -1,4 +1,4 @@
-"""Splits the rows below a header into text cells, with Arrow, on every core."""
+"""Splitting the rows below a header into text cells, with Arrow, on every core."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from mdh_assets.sources.files.csv.rows import Text
+from mdh_assets.sources.files.csv.rows import DelimitedText
 from mdh_assets.sources.files.text import Positions, positions
 from mdh_assets.sources.limits import LONGEST_ROW
 
@@ -18,11 +18,16 @@ _PIECE = 2**23
 _WIDE = 64
 
 
-def parse_cells(text: Text, width: int, quotes: Positions | None, quotes_all: bool) -> pa.Table:
-    """`quotes` are where the text's quotes are, if each one opens or closes a cell.
+def parse_cells(text: DelimitedText, width: int, quotes: Positions | None, quotes_all: bool) -> pa.Table:
+    """Return the text as `width` columns of text, named by position.
 
-    They tell which line ends lie between rows, so pieces can be parsed side by side. Arrow would
-    need a pass of its own over the whole text to find that out.
+    Args:
+        text: The rows below the header.
+        width: The number of cells in each row.
+        quotes: The offsets of the quotes, or None unless each one opens or closes a cell. They show which line ends lie
+            between rows, so that pieces can be parsed in parallel. Arrow would need a pass of its own over the whole
+            text to find that out.
+        quotes_all: Whether the file quotes every cell, in which case `""` is null and not empty text.
     """
     names = [str(position) for position in range(width)]
     schema = pa.schema([(name, pa.large_string()) for name in names])

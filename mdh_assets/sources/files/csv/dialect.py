@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mdh_assets.core.errors import SourceError
 from mdh_assets.sources.files import headers
-from mdh_assets.sources.files.csv.rows import Row, Text
+from mdh_assets.sources.files.csv.rows import DelimitedText, Row
 from mdh_assets.sources.files.layout import SAMPLE_ROWS, Layout
 from mdh_assets.sources.files.text import Positions, positions
 
@@ -21,29 +21,39 @@ _PADDING_SAMPLE = 2**14
 QUOTE = ord('"')
 
 
-def find_separator(text: Text, layout: Layout, expected: Sequence[str]) -> str:
-    """The one that gives the contract's header, or else that splits most rows into the same number of cells."""
+def find_separator(text: DelimitedText, layout: Layout, expected: Sequence[str]) -> str:
+    """Return the separator that reveals the expected columns, or else that gives the most rows the same width."""
     scores = {}
     for separator in _SEPARATORS:
-        rows = [row.cells for row in replace(text, separator=separator).head(SAMPLE_ROWS) if headers.filled(row.cells)]
+        rows = [
+            row.cells
+            for row in replace(text, separator=separator).head(SAMPLE_ROWS)
+            if headers.count_nonblank(row.cells)
+        ]
         if not rows:
             return ","
-        width, alike = Counter(map(len, reversed(rows))).most_common(1)[0]
-        names = max(headers.named(row, expected) for row in rows)
+        width, same_width = Counter(map(len, reversed(rows))).most_common(1)[0]
+        matches = max(headers.count_expected(row, expected) for row in rows)
         if layout.header is not None and not isinstance(layout.header, int):
-            names = width == len(layout.header)
-        opens = next(at for at, row in enumerate(rows) if len(row) == width)
-        splits = width > 1 and (opens == 0 or alike > 1)
-        scores[separator] = (names, splits or len(rows[0]) > 1, len(rows[0]) == width > 1, splits and alike, width)
+            matches = width == len(layout.header)
+        first_of_width = next(at for at, row in enumerate(rows) if len(row) == width)
+        splits = width > 1 and (first_of_width == 0 or same_width > 1)
+        scores[separator] = (
+            matches,
+            splits or len(rows[0]) > 1,
+            len(rows[0]) == width > 1,
+            splits and same_width,
+            width,
+        )
     best = max(scores, key=lambda separator: scores[separator])
     if scores[best][1] or scores[best][0] > 1:
         return best
-    # One column. A comma in it is still taken as a separator, so that such a row is refused as ragged.
+    # The file has one column. A comma still counts as a separator, so that a row with one is refused as ragged.
     return ","
 
 
-def without_padding(text: Text) -> Text:
-    """Where the header and most cells have a space after each separator, that space is part of the separator."""
+def without_padding(text: DelimitedText) -> DelimitedText:
+    """Remove the space after each separator, if the header and most cells have one."""
     separator = text.separator.encode()
     opening = rb"((?<![^\r\n])|%b ?)" % re.escape(separator) + (b"" if text.quoting else b"(?!)")
     quoted = re.compile(opening + rb'"[^"]*+(?:""[^"]*+)*+"')
@@ -59,10 +69,10 @@ def without_padding(text: Text) -> Text:
     return replace(text, data=pa.py_buffer(np.delete(data, spaces[np.searchsorted(edges, spaces, "right") % 2 == 0])))
 
 
-def paired_quotes(text: Text, head: list[Row], layout: Layout) -> Positions | None:
-    """Where the quotes are, or None if some are plain text inside a cell.
+def paired_quotes(text: DelimitedText, head: list[Row], layout: Layout) -> Positions | None:
+    """Return the offsets of the quotes, or None if some are plain text inside a cell.
 
-    Refuses a stray one, which Arrow would let swallow rows or vanish from its cell.
+    A stray quote is refused, because Arrow would join rows at it or drop it from its cell.
     """
     if not text.quoting:
         return np.zeros(0, np.int64)
@@ -75,10 +85,10 @@ def paired_quotes(text: Text, head: list[Row], layout: Layout) -> Positions | No
     if not paired:
         text.check(strict=True)
     if text.separator == "\t" and layout.quoting is None:
-        for record in head:
-            if any("\t" in cell and "\n" in cell for cell in record.cells):
+        for row in head:
+            if any("\t" in cell and "\n" in cell for cell in row.cells):
                 raise SourceError(
-                    f"Quotes join several lines from line {record.line} of {text.place} into one row. "
+                    f"Quotes join several lines from line {row.line} of {text.place} into one row. "
                     "Set quoting=False if they are plain text, or quoting=True if that is meant."
                 )
     return quotes if paired else None

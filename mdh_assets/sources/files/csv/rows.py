@@ -1,4 +1,4 @@
-"""A delimited file's bytes, and its rows as Python's csv module splits them, with their lines and offsets."""
+"""Splitting a delimited file into rows with Python's csv module, which is slow but knows each row's line."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _FEWEST_SAMPLED, _MOST_SAMPLED_CELLS = 40, 20_000
 
 @dataclass(frozen=True)
 class Row:
+    """A row's cells, the line on which it starts, and its range of bytes in the file."""
+
     cells: list[str]
     line: int
     start: int
@@ -26,15 +28,15 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Text:
-    """A file's UTF-8 bytes, and one way to split them."""
+class DelimitedText:
+    """A file's UTF-8 bytes, with the separator and the quoting by which to split them."""
 
     data: pa.Buffer
     separator: str
     quoting: bool
     place: str
 
-    def records(self, strict: bool = False) -> Iterator[Row]:
+    def rows(self, strict: bool = False) -> Iterator[Row]:
         # Latin-1 maps bytes to characters one to one, so lengths are offsets into the file.
         lines = io.TextIOWrapper(pa.BufferReader(self.data), "latin-1", newline="")
         start = end = 0
@@ -59,14 +61,14 @@ class Text:
             raise self.stray_quote(number) from None
 
     def check(self, strict: bool) -> None:
-        """Raises at the first row that is too long or, if `strict`, badly quoted."""
-        for _ in self.records(strict):
+        """Raise `SourceError` at the first row that is too long or, if `strict`, badly quoted."""
+        for _ in self.rows(strict):
             pass
 
-    def head(self, rows: int, after: int = 0) -> list[Row]:
-        """The first rows. Of a wide table, a few `after` its header say enough."""
+    def head(self, count: int, after: int = 0) -> list[Row]:
+        """Return the first `count` rows. Of a very wide table, return only a few rows beyond row `after`."""
         first, cells = [], 0
-        for row in islice(replace(self, data=self.data[: LONGEST_ROW + 1]).records(), rows):
+        for row in islice(replace(self, data=self.data[: LONGEST_ROW + 1]).rows(), count):
             if not all(map(str.isascii, row.cells)):
                 row = replace(row, cells=[cell.encode("latin-1").decode() for cell in row.cells])
             first.append(row)

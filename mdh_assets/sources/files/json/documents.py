@@ -15,22 +15,26 @@ from mdh_assets.sources.files.content import ParsedFile
 from mdh_assets.sources.json_records import Record, documents_in, in_batches, joined, records_at
 
 
-def read(data: pa.Buffer, path: str | None, by_line: bool, place: str, mark: str) -> ParsedFile:
-    """A file's records. They are numbered by line in JSON Lines, and by position in a list."""
+def read(data: pa.Buffer, path: str | None, by_line: bool, place: str, decimal_mark: str) -> ParsedFile:
+    """Return a file's records, numbered by line in JSON Lines and by position in a list.
+
+    `path` is the dotted path of the records in each document. With `by_line`, the file is taken for JSON Lines even if
+    it is empty or holds a single object.
+    """
     lines = list[int]()
-    again = partial(records_in, data, path, by_line, place)
-    table = joined(in_batches(again(lines), place, mark), again, place, mark)
+    reread = partial(records_in, data, path, by_line, place)
+    table = joined(in_batches(reread(lines), place, decimal_mark), reread, place, decimal_mark)
     text = str(data, "utf-8") if lines else ""
     has_gaps = lines and text.count("\n", 0, -1) >= len(lines)
     empty = len(re.findall(r"^[ \t\r]*\n", text, re.MULTILINE)) if has_gaps else 0
     numbers = np.array(lines, np.int64) if lines else np.arange(1, table.num_rows + 1)
-    return ParsedFile(table, numbers, {"empty": empty} if empty else {}, records=again)
+    return ParsedFile(table, numbers, {"empty": empty} if empty else {}, records=reread)
 
 
 def records_in(
     data: pa.Buffer, path: str | None, by_line: bool, place: str, lines: list[int] | None = None
 ) -> Iterator[Record]:
-    """`lines` gains each record's line, unless the file is one list."""
+    """Yield the file's records, and append the line of each to `lines` unless the file is one list."""
     documents = documents_in(str(data, "utf-8"), place)
     first = list(islice(documents, 2))
     if not first and not by_line:
