@@ -1,7 +1,7 @@
-"""Postgres, at the speed of its binary COPY.
+"""Reading from Postgres at the speed of its binary COPY.
 
-psycopg2 binds the parameters and learns the result's types; ADBC streams the rows into Arrow. ADBC's own
-binding would give up COPY, buffer the whole result, and refuse to compare a text value with a date or a UUID.
+psycopg2 binds the parameters and learns the result's types; ADBC streams the rows into Arrow. ADBC's own binding would
+give up COPY, buffer the whole result, and refuse to compare a text value with a date or a UUID.
 """
 
 from __future__ import annotations
@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from mdh_assets.core.errors import SourceError
-from mdh_assets.sources.sql import columns as sql_columns
+from mdh_assets.sources.sql import columns
 from mdh_assets.tables import arrow
 
-# The types that ADBC reads exactly. Postgres itself spells every other as text.
+# ADBC reads these types exactly. Postgres is asked to cast every other type to text.
 _NATIVE = {"bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar", "bpchar", "bytea"}
 _NATIVE |= {"date", "time", "timestamp", "timestamptz"}
 _TYPES = sa.text(
@@ -28,8 +28,8 @@ _TYPES = sa.text(
 _NO_ROWS = " LIMIT 0"
 
 
-def faults(backend: str) -> tuple[type[Exception], ...]:
-    """What ADBC raises. An error in mid-stream may come through Arrow as an OSError."""
+def driver_errors(backend: str) -> tuple[type[Exception], ...]:
+    """Return the exceptions that ADBC raises. An error in mid-stream may come through Arrow as an OSError."""
     if backend != "postgresql":
         return ()
     from adbc_driver_manager import Error
@@ -37,7 +37,7 @@ def faults(backend: str) -> tuple[type[Exception], ...]:
     return Error, OSError
 
 
-def is_lost(error: BaseException) -> bool:
+def is_connection_lost(error: BaseException) -> bool:
     return isinstance(error, OSError) or getattr(getattr(error, "status_code", None), "name", None) == "IO"
 
 
@@ -48,15 +48,15 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
     db.exec_driver_sql("SET TRANSACTION READ ONLY")
     with db.execute(sa.text(f"SELECT * FROM ({query}) q{_NO_ROWS}").bindparams(*parameters)) as empty:
         cursor: Any = empty.cursor
-        columns, sent = cursor.description, cursor.query.decode().removesuffix(_NO_ROWS)
-    sql_columns.check_names([column.name for column in columns])
-    found = db.execute(_TYPES, {"oids": [column.type_code for column in columns]})
+        described, sent = cursor.description, cursor.query.decode().removesuffix(_NO_ROWS)
+    columns.check_names([column.name for column in described])
+    found = db.execute(_TYPES, {"oids": [column.type_code for column in described]})
     types = {oid: (name, is_array) for oid, name, is_array in found}
     # A lock held here could deadlock the read below with an ALTER TABLE that queues between the two.
     db.close()
 
     selected: list[str] = []
-    for column in columns:
+    for column in described:
         quoted, (kind, is_array) = db.dialect.identifier_preparer.quote_identifier(column.name), types[column.type_code]
         quoted = quoted.replace("%%", "%")
         cast = "" if kind in _NATIVE else "::text[]" if is_array else "::text"
@@ -70,7 +70,7 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
         fetched = iter(stream.fetch_arrow_table().columns)
 
     named = {}
-    for column in columns:
+    for column in described:
         values, (kind, is_array) = next(fetched), types[column.type_code]
         if is_array and (pc.max(next(fetched)).as_py() or 1) > 1:
             raise SourceError(
@@ -78,13 +78,13 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
             )
         _check_range(column.name, pc.list_flatten(values) if is_array else values)
         if kind == "numeric" and not is_array:
-            values = sql_columns.decimals(values, column.precision, column.scale)
+            values = columns.decimals(values, column.precision, column.scale)
         named[column.name] = values.cast(pa.large_string()) if arrow.is_text(values.type) else values
-    return sql_columns.table(named)
+    return columns.table(named)
 
 
 def _check_range(name: str, values: pa.ChunkedArray) -> None:
-    """ADBC turns 'infinity' into a time long ago, without a word."""
+    """Refuse times that Python cannot hold. ADBC would silently turn 'infinity' into a time long ago."""
     kinds, type_ = pa.types, values.type
     if not kinds.is_temporal(type_) or values.null_count == len(values):
         return
@@ -92,6 +92,6 @@ def _check_range(name: str, values: pa.ChunkedArray) -> None:
     low, high = pc.min_max(values).values()
     if low.value < pa.scalar(python.min, type_).value or high.value > pa.scalar(python.max, type_).value:
         raise SourceError(
-            f"Column {name!r} holds 'infinity', 24:00 or a year outside 1 to 9999, which no stored time can be. "
+            f"Column {name!r} holds 'infinity', 24:00 or a year outside 1 to 9999, which cannot be stored. "
             f"Select NULLIF({name}, 'infinity') or {name}::text instead."
         )
