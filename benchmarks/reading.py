@@ -8,7 +8,7 @@ import pyarrow.csv
 import mdh_assets as mdh
 from benchmarks.harness import medians, report
 from benchmarks.workloads import WORKLOADS, write_csv
-from mdh_assets.parsing.coercer import Typist
+from mdh_assets.parsing.coercer import Coercer
 from mdh_assets.sources.base import ReadRequest
 from mdh_assets.validation.contract import Contract
 
@@ -22,7 +22,7 @@ def main() -> None:
         source = mdh.File(path)
 
         def ours():
-            return Typist(contract, source.parse_options).before_steps(source.read(ReadRequest(contract.names)).table)[
+            return Coercer(contract, source.parse_options).before_steps(source.read(ReadRequest(contract.names)).table)[
                 0
             ]
 

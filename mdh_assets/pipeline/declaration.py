@@ -109,7 +109,7 @@ class Pipeline:
         )
         if name in self.spec.upstream:
             raise UsageError(f"{name} has itself as an input. Pin that input to a version, or rename the pipeline.")
-        self.source, self.partitions = source, partitions
+        self.source, self.steps, self.partitions = source, self.spec.steps, partitions
         self.watch = bool(source.inputs) if watch is None else watch
         self.schedule, self.timezone, self.max_age, self.retries = schedule, timezone, max_age, retries
 

@@ -90,7 +90,7 @@ def test_any_ref_is_a_table(hub):
 
 
 def test_the_manual_describes_every_column_and_its_examples_run(hub):
-    manual = (ROOT / "docs" / "audit.md").read_text()
+    manual = (ROOT / "docs/reference/sql-views.md").read_text()
     hub.write("feedback", pd.DataFrame({"label": ["pos", None], "at": pd.Timestamp("2026-01-01")}))
     for view in VIEWS:
         section = manual.partition(f"### {view}\n")[2].partition("\n#")[0]

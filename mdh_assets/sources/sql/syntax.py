@@ -45,8 +45,8 @@ class _AnyDialect(Tokenizer):
 
 
 def mask(sql: str) -> str:
-    """Return the query with `_` over quoted text and names, and spaces over comments. Every position is kept."""
-    return _rewrite(sql, lambda text, kind: (" " if kind == _COMMENT else "_") * len(text))
+    """Return the query with `?` over quoted text and names, and spaces over comments. Every position is kept."""
+    return _rewrite(sql, lambda text, kind: (" " if kind == _COMMENT else "?") * len(text))
 
 
 def escape_colons(sql: str) -> str:

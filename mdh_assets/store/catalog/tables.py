@@ -73,6 +73,7 @@ parts = sa.Table(
     sqlite_autoincrement=True,
 )
 
+# The database calls a manifest a "slice", which `key=` hides from the code.
 # A manifest is an ordered list of parts: the rows of one partition, or of a dataset that has none. A manifest
 # without `has_rows` has only its digest and profile, as its rows were never stored or have expired.
 manifests = sa.Table(

@@ -131,3 +131,13 @@ def test_openlineage_gets_the_same_graph(hub, webhook, monkeypatch):
     assert done[0]["inputs"][0]["name"].endswith("/data.csv")
     assert (events[-1]["eventType"], events[-1]["job"]["name"]) == ("FAIL", "ratings.validated")
     assert [event["run"] for event in events[::2]] == [event["run"] for event in events[1::2]]
+
+
+def test_openlineage_hears_of_a_rollback(hub, webhook, monkeypatch):
+    for rating in (1, 2):
+        hub.write("t", ratings(rating))
+    monkeypatch.setenv("OPENLINEAGE_URL", webhook.url)
+    assert hub.rollback("t@0.1").is_rollback
+    started, ended = (post.body for post in webhook.posts)
+    assert (started["eventType"], ended["eventType"], ended["job"]["name"]) == ("START", "COMPLETE", "t.validated")
+    assert [ended[side][0]["facets"]["version"]["datasetVersion"] for side in ("inputs", "outputs")] == ["0.1", "0.3"]
