@@ -24,14 +24,14 @@ _RECENT_PARTITIONS = 3
 class Staleness:
     """Whether one partition needs to run, and why.
 
-    `is_news` is true where running again could end differently, which is when a sensor launches a run.
+    `should_launch` is true where running again could end differently, which is when a sensor launches a run.
     """
 
     name: str
     partition: str | None
     stale: bool
     reason: str
-    is_news: bool = field(default=False, repr=False)
+    should_launch: bool = field(default=False, repr=False)
     token: str | None = field(default=None, repr=False)
     last_attempt: int | None = field(default=None, repr=False)
     last_success: int | None = field(default=None, repr=False)
@@ -49,10 +49,10 @@ def check(pipeline: Pipeline, storage: Storage, keys: Sequence[str] | None = Non
     results = []
     keys = _watched(pipeline) if keys is None else keys
     for key, token in zip(keys, _tokens(pipeline, storage, keys), strict=True):
-        stale, is_news, reason = _judge(pipeline, token, last.get(key), head)
+        stale, should_launch, reason = _judge(pipeline, token, last.get(key), head)
         last_id = last[key].id if key in last else None
         results.append(
-            Staleness(pipeline.name, key or None, stale, reason, is_news, token, last_id, successes.get(key))
+            Staleness(pipeline.name, key or None, stale, reason, should_launch, token, last_id, successes.get(key))
         )
     return results
 

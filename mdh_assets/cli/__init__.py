@@ -1,4 +1,4 @@
-"""The `mdh` command: a thin adapter. Each command imports what it needs, so that looking stays quick."""
+"""The `mdh` command, a thin adapter. Each command imports what it needs, so that the simple ones start fast."""
 
 from __future__ import annotations
 

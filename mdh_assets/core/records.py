@@ -61,7 +61,7 @@ class Version:
         name: The dataset's name.
         stage: "raw", "cleaned" or "validated".
         label: Its MAJOR.MINOR label, such as "1.4".
-        digest: The SHA-256 of its content. The same rows always have the same digest.
+        digest: The SHA-256 of its content. The same rows, in the same order, always have the same digest.
         rows: Its number of rows, over all partitions.
         created_at: When it was made, in UTC.
         author: Who made it: MDH_AUTHOR, or else the login name.

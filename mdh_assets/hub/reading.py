@@ -121,7 +121,7 @@ def rejects(storage: Storage, text: str | Version, partition: str | None) -> pa.
         if ref.names_a_version:
             version = versions.resolve(db, ref)
             by_partition = {member.partition: member.attempt_id for member in chosen(db, version, partition)}
-            # The attempt that made the version may have changed only its metadata, and so is no member's.
+            # The attempt that made the version may have changed only its metadata, and written none of its partitions.
             maker = attempts.by_id(db, version.attempt_id)
             if maker.counts and (maker.partition or UNPARTITIONED) in by_partition:
                 by_partition[maker.partition or UNPARTITIONED] = maker.id

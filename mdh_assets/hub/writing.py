@@ -53,7 +53,7 @@ def write(
         data, options = Extract(frames.to_table(data), ()), ParseOptions()
     with publisher.begin(storage, spec) as attempt:
         raw = data.read(ReadRequest(contract.names)) if isinstance(data, Source) else data
-        raw = erased.left_out(erased.of_dataset(storage, spec.name), raw)
+        raw = erased.remove_from_source(erased.of_dataset(storage, spec.name), raw)
         attempt.origins = raw.origins
         rows = RowTracker.open(Coercer(contract, options), raw.table, raw.origins).cleaned()
         return attempt.publish(attempt.validate(rows, contract, all_gates), version_spec)

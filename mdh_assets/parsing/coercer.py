@@ -56,12 +56,12 @@ class AmbiguousCell(Exception):
 class Coercer:
     """Types a table's columns, before the steps and again after them.
 
-    `siblings` is the schema of the dataset's other partitions, and is None for a dataset that has no partitions.
+    `other_partitions` is the schema of the dataset's other partitions, or None if it is not partitioned.
     """
 
     contract: ColumnDeclarations
     parse_options: ParseOptions = field(default_factory=ParseOptions)
-    siblings: pa.Schema | None = None
+    other_partitions: pa.Schema | None = None
 
     def before_steps(self, raw: pa.Table) -> tuple[pa.Table, dict[str, Mask]]:
         """Return the typed table, row for row, and for each rule the rows that could not be typed."""
@@ -71,11 +71,11 @@ class Coercer:
             table = arrow.build([(f, _nulled(table[f.name], words.get(f.name))) for f in table.schema], table.schema)
         names = {fold(name): name for name in table.column_names}
         for option, value in (("date_format", self.parse_options.date_format), ("nulls", self.parse_options.nulls)):
-            if isinstance(value, Mapping) and self.siblings is None and raw.num_rows:
+            if isinstance(value, Mapping) and self.other_partitions is None and raw.num_rows:
                 self._check_named(option, list(value), [*table.column_names, *self.contract.names])
         overrides = {}
         for name, declared in self.parse_options.types.items():
-            if fold(name) not in names and self.siblings is None and raw.num_rows:
+            if fold(name) not in names and self.other_partitions is None and raw.num_rows:
                 raise UsageError(
                     f"types= names {name!r}, but the source has no such column.{suggest(name, table.column_names)}"
                 )
@@ -139,7 +139,7 @@ class Coercer:
         self, field: pa.Field, column: pa.ChunkedArray, declared: DeclaredType | None
     ) -> tuple[pa.Field, pa.ChunkedArray, Mask | None]:
         if "untyped" not in arrow.notes(field) and (declared is None or declared.is_nested):
-            column = self._like_siblings(field.name, column, declared)
+            column = self._like_other_partitions(field.name, column, declared)
             field = field if field.type == column.type else pa.field(field.name, column.type)
         try:
             if declared is not None:
@@ -155,16 +155,18 @@ class Coercer:
         return field, column, None
 
     def _usual_type(self, name: str) -> pa.DataType:
-        position = -1 if self.siblings is None else self.siblings.get_field_index(name)
-        return self.siblings.field(position).type if self.siblings and position >= 0 else pa.null()
+        position = -1 if self.other_partitions is None else self.other_partitions.get_field_index(name)
+        return self.other_partitions.field(position).type if self.other_partitions and position >= 0 else pa.null()
 
-    def _like_siblings(self, name: str, column: pa.ChunkedArray, declared: DeclaredType | None) -> pa.ChunkedArray:
+    def _like_other_partitions(
+        self, name: str, column: pa.ChunkedArray, declared: DeclaredType | None
+    ) -> pa.ChunkedArray:
         """Give a column the other partitions' type where its own values are too few to show that type.
 
         One day's JSON may have only empty objects, or only whole numbers, where other days have more.
         """
         usual = self._usual_type(name)
-        if (declared or self.siblings is not None) and not arrow.is_text(usual) and _is_empty_objects(column):
+        if (declared or self.other_partitions is not None) and not arrow.is_text(usual) and _is_empty_objects(column):
             return pa.chunked_array([pa.nulls(len(column))])
         if widening.common_type([column.type, usual]) is not None:
             return column
@@ -172,7 +174,7 @@ class Coercer:
         return widened[0] if widened else column
 
     def _inferred(self, field: pa.Field, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        if self.siblings is None:
+        if self.other_partitions is None:
             return casting.infer(field, column, self.parse_options)
         # One day's cells say little about a column, so the type of the other days wins where nothing is lost.
         usual = self._usual_type(field.name)

@@ -36,8 +36,8 @@ class Pipeline:
         schema: The contract, as a `pandera.pandas` model or `DataFrameSchema`. None declares no rules.
         steps: Functions from DataFrame to DataFrame, which are run in order on the typed rows.
         key: The column or columns that identify a row. They must be non-null, and unique together.
-        gates: Checks of the valid rows as a whole. They add to, or replace, `min_rows(1)`, `max_rejected(0)` and a
-            `max_drift` that only warns.
+        gates: Checks of the valid rows as a whole. The defaults are `min_rows(1)`, `max_rejected(0)` and a
+            `max_drift` that only warns. A gate of the same kind replaces its default.
         partitions: A Dagster partitions definition. Each run then replaces one partition.
         card: Texts under the keys `description`, `source`, `goal`, `labelling`, `owner` and `licence`.
         tags: Words that describe the dataset, such as "pii". They show on its Dagster assets.

@@ -43,7 +43,8 @@ class Runner:
         """Run these stages. Rows pass between them in memory, and a stage that is left out is loaded from the hub."""
         pipeline, spec = self._pipeline, replace(self._spec, validates="validated" in stages)
         with publisher.begin(self._storage, spec) as attempt, ThreadPoolExecutor(1) as thread:
-            self.attempt, writer, cleaned = attempt, StageWriter(pipeline, attempt, thread), None
+            self.attempt = attempt
+            writer, cleaned = StageWriter(pipeline, attempt, thread), None
 
             if "raw" in stages:
                 raw, inputs = self._read(attempt)
@@ -92,16 +93,20 @@ class Runner:
         inputs, tables = [], {}
         for argument, wanted in source.inputs.items():
             inputs.append(version := reading.for_run(self._storage, wanted.ref, spec.run_id))
-            alike = partitioning and version.partitioning == partitioning.recorded
-            tables[argument] = reading.table(self._storage, version, partitions=spec.partition if alike else None)
+            same_partitioning = partitioning and version.partitioning == partitioning.recorded
+            tables[argument] = reading.table(
+                self._storage, version, partitions=spec.partition if same_partitioning else None
+            )
         if inputs:
             attempt.note_inputs("raw", inputs)
             (attempt.token,) = reading.content_tokens(self._storage, inputs, partitioning.recorded, [spec.partition])
         partition = partitioning.partition(spec.partition)
         if spec.token:
+            # A sensor launched this run, and its token says what the source held then.
             source.await_arrival(ReadRequest(partition=partition), spec.token, self._pipeline.poll_seconds)
         raw = source.read(ReadRequest(self._pipeline.contract.names, partition, tables, self.stored.raw_if_any))
-        raw = erased.left_out(self.stored.erasures, raw)
+        raw = erased.remove_from_source(self.stored.erasures, raw)
+        # The attempt records the token of what was really read, which staleness compares with the next probe's.
         attempt.origins, attempt.token = raw.origins, raw.token or attempt.token
         return raw, inputs
 
@@ -110,9 +115,9 @@ class Runner:
         return RowTracker.open(self._coercer(), raw.table, raw.origins).typed()
 
     def _transform(self, rows: RowTracker) -> RowTracker:
-        return erased.dropped(self.stored.erasures, rows.transformed(self._pipeline.steps))
+        return erased.remove_after_steps(self.stored.erasures, rows.transformed(self._pipeline.steps))
 
     def _coercer(self) -> Coercer:
         pipeline = self._pipeline
-        siblings = self.stored.published_schema() if pipeline.partitioning else None
-        return Coercer(pipeline.contract, pipeline.source.parse_options, siblings)
+        other_partitions = self.stored.published_schema() if pipeline.partitioning else None
+        return Coercer(pipeline.contract, pipeline.source.parse_options, other_partitions)

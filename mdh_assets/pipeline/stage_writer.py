@@ -25,7 +25,7 @@ from mdh_assets.store.catalog.edges import StageOutput
 def version_spec_after(pipeline: PipelineSpec, stage: Stage, before: StageOutput) -> VersionSpec:
     """Return the spec of the cleaned or the validated stage, given the output of the stage before it."""
     declared = pipeline.declared if stage == "validated" else {}
-    return VersionSpec({**before.structure, **pipeline.structure(stage)}, declared, [before.version], before.as_of)
+    return VersionSpec({**before.structure, **pipeline.structure(stage)}, declared, [before.version], before.read_by)
 
 
 class StageWriter:
@@ -65,6 +65,7 @@ class StageWriter:
         version_spec = version_spec_after(self._pipeline, "cleaned", raw.result())
         if (untyped := rows.all_rejects()) is not None:
             self._attempt.attach("untyped", untyped)
+        # Each row's position in raw is stored as its difference from the row before. Usually all are 1.
         increments = np.diff(rows.trace, prepend=-1)
         if (increments != 1).any():
             self._attempt.attach("trace", pa.table({"increment": increments}))
@@ -73,5 +74,5 @@ class StageWriter:
     def _store(self, stage: Literal["raw", "cleaned"], rows: AnalyzedTable, spec: VersionSpec) -> StageOutput:
         attempt = self._attempt
         return StageOutput(
-            attempt.id, attempt.store(stage, rows, spec).version, spec.as_of or attempt.id, spec.structure
+            attempt.id, attempt.store(stage, rows, spec).version, spec.read_by or attempt.id, spec.structure
         )

@@ -27,7 +27,7 @@ from mdh_assets.validation.contract import Contract
 from mdh_assets.validation.gates import DriftRule
 
 _EARLIER_PARTITIONS = 14
-# Without a key, finding the new rows among more changed ones than this would cost more than the run itself.
+# Without a key, matching more than this many rows of changed parts would cost more than the run itself.
 _MOST_ROWS_MATCHED = 250_000
 
 

@@ -42,7 +42,7 @@ class DryRun(Publisher):
     def try_publishing(self, rows: ValidatedRows, version_spec: VersionSpec) -> DryRunResult:
         counts = rows.checked.rows.counts
         try:
-            result = self.publish(rows, replace(version_spec, as_of=None))
+            result = self.publish(rows, replace(version_spec, read_by=None))
         except Rejected:
             return DryRunResult(counts, self.checks)
         except NotFound:

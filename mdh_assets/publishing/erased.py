@@ -105,7 +105,7 @@ def of_dataset(storage: Storage, name: str) -> list[Erasure]:
     return []
 
 
-def left_out(erasures: Sequence[Erasure], extract: Extract) -> Extract:
+def remove_from_source(erasures: Sequence[Erasure], extract: Extract) -> Extract:
     """Return what a source gave without the erased rows, which count as skipped."""
     if not erasures:
         return extract
@@ -122,7 +122,7 @@ def left_out(erasures: Sequence[Erasure], extract: Extract) -> Extract:
     return replace(extract, table=without(erasures, extract.table, gone), origins=origins)
 
 
-def dropped(erasures: Sequence[Erasure], tracker: RowTracker) -> RowTracker:
+def remove_after_steps(erasures: Sequence[Erasure], tracker: RowTracker) -> RowTracker:
     """Drop the erased rows that can be recognised only after the steps, which made or renamed their column."""
     if not (gone := rows(erasures, tracker.table)).any():
         return tracker

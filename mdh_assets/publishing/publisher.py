@@ -44,9 +44,11 @@ from mdh_assets.validation.gates import Gate
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-_FITS_HISTORY = CheckResult("fits_history", True, "not rolled back, and of the dataset's types")
+_FITS_HISTORY = CheckResult(
+    "fits_history", True, "The column types match the other partitions, and these rows were not rolled back."
+)
 # Dagster shows a check without a result as failed, which would point people at the wrong cause.
-_NOT_REACHED = replace(_FITS_HISTORY, summary="not needed, as other checks refused the rows")
+_NOT_REACHED = replace(_FITS_HISTORY, summary="This check was not needed, as other checks refused the rows.")
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Publisher:
             self._transact(lambda db: edges.save_inputs(db, self.id, stage, inputs))
 
     def store(self, stage: Literal["raw", "cleaned"], rows: AnalyzedTable, version_spec: VersionSpec) -> StageResult:
-        """Store the raw or the cleaned stage. They need no checks, as readers never get them as `latest`."""
+        """Store the raw or the cleaned stage. They need no checks, since a dataset's bare name never means them."""
         return self._commit_rows(stage, rows, version_spec, {})
 
     def validate(
@@ -119,6 +121,7 @@ class Publisher:
         if rows.checked.rejects is not None:
             self.attach("rejects", rows.checked.rejects)
         refuse_unless_passed(self.spec, self.checks)
+        # The parts are written first, so that a full disk is not recorded as a result of `fits_history`.
         self._write(rows.valid)
         try:
             self._validation_checks = (*rows.checks, _FITS_HISTORY)
@@ -162,7 +165,7 @@ class Publisher:
         self, stage: Stage, rows: AnalyzedTable, version_spec: VersionSpec, labels: Mapping[str, frozenset[str]]
     ) -> StageResult:
         content = self._write(rows)
-        change = ReplacePartition(self.spec.partition, content, version_spec.as_of, self.spec.force)
+        change = ReplacePartition(self.spec.partition, content, version_spec.read_by, self.spec.force)
         version = self._commit(stage, change, version_spec)
         self.results[stage] = StageResult(self.id, version, content, version_spec, self.counts, labels)
         return self.results[stage]

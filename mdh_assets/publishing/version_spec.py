@@ -24,13 +24,13 @@ class VersionSpec:
         structure: The kind of source, the steps, the key and the partitioning. A change makes a major version.
         declared: The card, tags, meta and descriptions. A change makes a minor version.
         inputs: The versions that were read to make it.
-        as_of: The attempt that read the source, if there is a source.
+        read_by: The attempt that read the source, if there is a source.
     """
 
     structure: Mapping[str, Any]
     declared: Mapping[str, Any] = field(default_factory=dict)
     inputs: Sequence[Version] = ()
-    as_of: int | None = None
+    read_by: int | None = None
 
 
 def declare(**declared: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 import mdh_assets as mdh
 from mdh_assets.automation import staleness
+from mdh_assets.store.catalog import commit as catalog_commit
 from mdh_tests.fixtures.postgres import execute
 from mdh_tests.hub.maintenance.test_erasure import everything_stored
 from mdh_tests.orchestration.test_dagster import materialize
@@ -90,6 +91,21 @@ def test_a_connection_that_drops_at_the_commit_commits_once(team_hub, hub, postg
     assert len(dropped) == 1
     assert [attempt.status for attempt in hub.attempts("t")] == ["published"] * 2
     assert (len(hub.log("t")), hub.verify().damage) == (2, [])
+
+
+def test_a_rollback_is_tried_again_if_the_connection_drops(team_hub, hub, postgres_url, monkeypatch):
+    for rating in (1, 2):
+        hub.write("t", ratings(rating))
+    tries, commit = [], catalog_commit.commit
+
+    def dropping(db, *arguments):
+        tries.append(db.scalar(sa.text("SELECT pg_backend_pid()")))
+        if len(tries) == 1:
+            execute(postgres_url, f"SELECT pg_terminate_backend({tries[0]}, 5000)")
+        return commit(db, *arguments)
+
+    monkeypatch.setattr(catalog_commit, "commit", dropping)
+    assert (hub.rollback("t@0.1").label, len(tries)) == ("0.3", 2)
 
 
 def test_a_catalog_that_is_down_says_so_without_its_password(cli, monkeypatch):

@@ -12,7 +12,7 @@ def between(storage: Storage, a: Version, b: Version) -> tuple[str, ...]:
     with storage.catalog.reading() as db:
         old, new = _makers(db, a), _makers(db, b)
         codes = [attempts.by_id(db, max(makers.values())).code for makers in (old, new)]
-        # Of the partitions that both have, only those made since can have been read from something else.
+        # A partition that both have can have another source only if it was written after the earlier version.
         since = min(max(old.values()), max(new.values()))
         read_anew = old.keys() != new.keys() or any(
             _sources(db, old[key]) != _sources(db, new[key]) for key in old if max(old[key], new[key]) > since

@@ -41,7 +41,7 @@ class Lineage:
 def trace(storage: Storage, text: str | Version) -> Lineage:
     """Return the graph around a ref, or behind the consumer of that name."""
     with storage.catalog.reading() as db:
-        roots = edges.read_by(db, str(text))
+        roots = edges.used_by(db, str(text))
         graph = Lineage(f"consumer {text}" if roots else _resolve(db, str(text)).ref)
         if roots:
             graph.edges.extend((_add_version(graph, version), _add_consumer(graph, str(text))) for version in roots)

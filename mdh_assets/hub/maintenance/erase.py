@@ -95,7 +95,7 @@ def _register(db: Connection, dataset_ids: Sequence[int], spellings: Sequence[Er
 
 
 def _rewrite(storage: Storage, spellings: Sequence[Erasure], name: str, dataset: int, manifest_id: int) -> None:
-    """Store a manifest's other rows. They are chunked afresh, so that they get the digest that a later run gives."""
+    """Store a manifest's remaining rows. They are chunked afresh, to get the digest that a later run gives."""
     with storage.catalog.reading() as db:
         is_profiled = bool(manifests.profiles(db, [manifest_id]))
     table = reading.of_manifest(storage, manifest_id, name)

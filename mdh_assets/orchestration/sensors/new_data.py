@@ -76,7 +76,7 @@ def _tick(pipeline: Pipeline, hub: Hub, context: Any) -> dg.SensorResult:
     requests: list[dg.RunRequest] = []
     skipped: Counter[str] = Counter()
     for state in staleness.check(pipeline, hub.storage):
-        if not state.is_news or state.token is None:
+        if not state.should_launch or state.token is None:
             skipped[f"{state.reason}, and its source has not changed since" if state.stale else state.reason] += 1
             continue
         trigger = key_of(pipeline.name, state.partition, state.token, pipeline.code, state.last_success)

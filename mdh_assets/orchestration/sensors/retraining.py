@@ -62,7 +62,10 @@ def _tick(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance) -> dg.Sensor
 
 
 def _is_under_way(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance, decision: Decision) -> bool:
-    """Return whether a training is still going on. This also records the state of a user's own job, which cannot."""
+    """Return whether a training is still going on.
+
+    A user's own job knows nothing of the catalog, so this also records how that job stands.
+    """
     runs = triggers.runs_of(instance, str(decision.key))
     if decision.status == "succeeded" or not runs:
         return decision.status == "running"

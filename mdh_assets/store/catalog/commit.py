@@ -49,12 +49,12 @@ class CommitSpec:
 class ReplacePartition:
     """New rows for one partition, or for the whole of a dataset that has none.
 
-    `as_of` is the attempt that read the source. Rows that a caller handed over have none, and are never out of date.
+    `read_by` is the attempt that read the source. Rows that a caller handed over have none, and are never out of date.
     """
 
     partition: str
     content: Manifest
-    as_of: int | None
+    read_by: int | None
     force: bool
 
 
@@ -76,7 +76,7 @@ class _Content(NamedTuple):
     """What a change leads to. `cause` is set where the usual list of differences would not explain the version."""
 
     members: dict[str, Member]
-    as_of: int
+    read_by: int
     cause: str | None
 
 
@@ -95,7 +95,7 @@ def commit(db: Connection, spec: CommitSpec, change: Change) -> Version:
     version = _advance(db, spec, head, before, after)
     edges.save_inputs(db, spec.attempt_id, spec.stage, spec.inputs)
     made = {"attempt_id": spec.attempt_id, "stage": spec.stage, "version_id": version.id}
-    db.execute(sa.insert(t.outputs).values(**made, as_of=after.as_of, structure=spec.structure))
+    db.execute(sa.insert(t.outputs).values(**made, read_by=after.read_by, structure=spec.structure))
     return version
 
 
@@ -104,8 +104,8 @@ def _replaced(
 ) -> _Content:
     partition, content, current = change.partition, change.content, before.get(change.partition)
     manifest_id, schema_id = manifests.save(db, spec.dataset_id, content, current.manifest_id if current else None)
-    as_of = change.as_of or spec.attempt_id
-    member = Member(partition, manifest_id, content.digest, schema_id, content.rows, spec.attempt_id, as_of)
+    read_by = change.read_by or spec.attempt_id
+    member = Member(partition, manifest_id, content.digest, schema_id, content.rows, spec.attempt_id, read_by)
     cause = None
     same_partitioning = head is not None and head.partitioning == spec.structure.get("partitions")
     others = {key: other for key, other in before.items() if key != partition} if same_partitioning else {}
@@ -116,17 +116,21 @@ def _replaced(
             _refuse_if_rolled_back(db, spec.dataset_id, member)
         fitting = _fitting(db, others, content.schema, change.force)
         if evicted := sorted(others.keys() - fitting.keys()):
-            cause = f"a column was retyped by force, so {len(evicted):,} partitions from {evicted[0]} on have left"
+            cause = (
+                f"a column was retyped by force, so {len(evicted):,} partitions from {evicted[0]} on have left `latest`"
+            )
         others = fitting
     if head and current:
         if current.manifest_id == manifest_id:
-            db.execute(_current_members(head).filter_by(partition=partition).values(as_of=max(as_of, current.as_of)))
-        elif change.as_of is not None and not change.force and current.as_of > as_of:
+            db.execute(
+                _current_members(head).filter_by(partition=partition).values(read_by=max(read_by, current.read_by))
+            )
+        elif change.read_by is not None and not change.force and current.read_by > read_by:
             raise Superseded(
                 f"{head.ref} holds data that was read after this run's, so this run's was not stored over it. "
                 "Run all three stages again to read the source afresh."
             )
-    return _Content(others | {partition: member}, as_of, cause)
+    return _Content(others | {partition: member}, read_by, cause)
 
 
 def _restored(db: Connection, spec: CommitSpec, target: Version) -> _Content:
@@ -220,7 +224,7 @@ def _advance(
         db.execute(_current_members(head).where(among(t.members.c.partition, moved)).values(until=number))
     span = {"dataset_id": spec.dataset_id, "stage": spec.stage, "since": number, "until": t.STILL_CURRENT}
     for member in (after[key] for key in moved & after.keys()):
-        source = {"manifest_id": member.manifest_id, "attempt_id": member.attempt_id, "as_of": member.as_of}
+        source = {"manifest_id": member.manifest_id, "attempt_id": member.attempt_id, "read_by": member.read_by}
         db.execute(sa.insert(t.members).values(**span, **source, partition=member.partition))
     return versions.by_id(db, version_id)
 

@@ -17,7 +17,8 @@ import tenacity
 from mdh_assets.core.errors import Damaged, NotFound, Unavailable, UsageError
 from mdh_assets.store.catalog import tables as t
 
-FORMAT = "0001"
+FORMAT = max(file.name[:4] for file in (Path(__file__).parent / "migrations" / "versions").glob("[0-9]*.py"))
+"""The newest stored format, which is the number of the last migration."""
 T = TypeVar("T")
 Connection = sa.Connection
 _MIGRATION_LOCK = 0x6D6468

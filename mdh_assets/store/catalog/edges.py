@@ -26,12 +26,12 @@ AttemptStage = tuple[int, Stage]
 class StageOutput:
     """What an attempt left at one stage, for the next stage to go on from.
 
-    `as_of` is the attempt that read the source, and `structure` is what decides major versions up to this stage.
+    `read_by` is the attempt that read the source, and `structure` is what decides major versions up to this stage.
     """
 
     attempt_id: int
     version: Version
-    as_of: int
+    read_by: int
     structure: Mapping[str, Any]
 
 
@@ -85,13 +85,13 @@ def last_output(
     o, a = t.outputs.c, t.attempts.c
     within = [column == value for column, value in ((a.partition, partition), (a.run_id, run_id)) if value is not None]
     query = (
-        sa.select(o.attempt_id, o.version_id, o.as_of, o.structure)
+        sa.select(o.attempt_id, o.version_id, o.read_by, o.structure)
         .join_from(t.attempts, t.outputs)
         .where(a.dataset_id == dataset, o.stage == stage, *within)
-        .order_by(o.as_of.desc(), o.attempt_id.desc())
+        .order_by(o.read_by.desc(), o.attempt_id.desc())
     )
     row = db.execute(query.limit(1)).first()
-    return row and StageOutput(row.attempt_id, versions.by_id(db, row.version_id), row.as_of, row.structure)
+    return row and StageOutput(row.attempt_id, versions.by_id(db, row.version_id), row.read_by, row.structure)
 
 
 def made_from(db: Connection, version_ids: Collection[int]) -> list[Derivation]:
@@ -136,7 +136,7 @@ def consumers(db: Connection, version_ids: Collection[int] | None = None) -> lis
     return list(map(Consumer._make, db.execute(query)))
 
 
-def read_by(db: Connection, consumer: str) -> list[Version]:
+def used_by(db: Connection, consumer: str) -> list[Version]:
     """Return the versions that a consumer has read."""
     return list(
         versions.by_ids(db, db.scalars(sa.select(t.consumers.c.version_id).filter_by(name=consumer)).all()).values()

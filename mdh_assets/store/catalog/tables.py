@@ -1,4 +1,8 @@
-"""The catalog's tables. A change here needs a migration in migrations/versions."""
+"""The catalog's tables. A change here needs a migration in migrations/versions.
+
+A few names in the database differ from the code's, and `key=` maps them: a "slice" is a manifest, `judges` is
+`validates`, and `as_of` is `read_by`.
+"""
 
 from __future__ import annotations
 
@@ -73,7 +77,6 @@ parts = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# The database calls a manifest a "slice", which `key=` hides from the code.
 # A manifest is an ordered list of parts: the rows of one partition, or of a dataset that has none. A manifest
 # without `has_rows` has only its digest and profile, as its rows were never stored or have expired.
 manifests = sa.Table(
@@ -158,7 +161,7 @@ versions = sa.Table(
 )
 
 # A manifest is a member of the versions numbered from `since` up to, but not including, `until`. A commit
-# thus writes rows only for the partitions that it changes. `as_of` is the attempt that read the source.
+# thus writes rows only for the partitions that it changes. `read_by` is the attempt that read the source.
 members = sa.Table(
     "members",
     metadata,
@@ -169,7 +172,7 @@ members = sa.Table(
     _field("since", sa.Integer),
     _link("slice_id", "slices", key="manifest_id", index=True),
     _link("attempt_id", "attempts", index=True),
-    _field("as_of", sa.Integer),
+    _field("as_of", sa.Integer, key="read_by"),
     sa.Index("members_by_partition", "dataset_id", "stage", "partition", "until"),
 )
 
@@ -180,7 +183,7 @@ outputs = sa.Table(
     _link("attempt_id", "attempts", primary_key=True),
     _field("stage", sa.Text, primary_key=True),
     _link("version_id", "versions", index=True),
-    _field("as_of", sa.Integer),
+    _field("as_of", sa.Integer, key="read_by"),
     _field("structure", sa.JSON),
 )
 

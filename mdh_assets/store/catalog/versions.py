@@ -23,7 +23,7 @@ from mdh_assets.store.catalog.connection import Connection, among
 class Member(NamedTuple):
     """One partition of a version: the manifest that holds its rows, and the attempt that stored them.
 
-    `as_of` is the attempt that read those rows from the source.
+    `read_by` is the attempt that read those rows from the source.
     """
 
     partition: str
@@ -32,7 +32,7 @@ class Member(NamedTuple):
     schema_id: str
     rows: int
     attempt_id: int
-    as_of: int
+    read_by: int
 
 
 def resolve(db: Connection, ref: Ref) -> Version:
@@ -119,7 +119,7 @@ def labels(db: Connection, ids: Collection[int]) -> dict[int, Label]:
 
 
 def ids_after(db: Connection, floor: int, skipped: Collection[int], limit: int) -> list[int]:
-    """Return the lowest ids of versions above `floor`, apart from those that are `skipped`."""
+    """Return the ids of the next versions for a sensor to look at: above `floor`, and not among the `skipped`."""
     v = t.versions.c
     return list(db.scalars(sa.select(v.id).where(v.id > floor, ~among(v.id, skipped)).order_by(v.id).limit(limit)))
 
@@ -209,7 +209,9 @@ def evicted_partitions(db: Connection, version: Version) -> list[str]:
 def _members(version: Version) -> sa.Select[*tuple[Any, ...]]:
     m, manifest = t.members.c, t.manifests.c
     return (
-        sa.select(m.partition, m.manifest_id, manifest.digest, manifest.schema_id, manifest.rows, m.attempt_id, m.as_of)
+        sa.select(
+            m.partition, m.manifest_id, manifest.digest, manifest.schema_id, manifest.rows, m.attempt_id, m.read_by
+        )
         .join_from(t.members, t.manifests)
         .where(m.dataset_id == version.dataset_id, m.stage == version.stage)
         .where(m.until > version.number, m.since <= version.number)

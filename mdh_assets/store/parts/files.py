@@ -89,7 +89,7 @@ class PartStore:
             _sync(Path(self._path(part)))
 
     def _write(self, part: Part, piece: pa.Table, options: dict[str, Any]) -> Part:
-        # The notes stay in the catalog: one part serves versions that differ only in them.
+        # The pandas dtypes stay in the catalog's schema, so that one part serves versions that differ only in those.
         plain = pa.Table.from_arrays(piece.columns, names=piece.column_names)
         with self._creating(part) as stream:
             pq.write_table(plain, stream, **options)

@@ -66,6 +66,7 @@ def test_only_a_parameter_keeps_its_bare_colon(query, text):
         "SELECT j #> '{a}' FROM t; DELETE FROM t",
         "SELECT 1 /* /* */; DELETE FROM t -- */",
         "SELECT [{#]; DELETE FROM [#}]",
+        'SELECT * INTO"copy" FROM t',
     ],
 )
 def test_a_write_is_refused(query):
