@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from mdh_assets.cli import data, diff, graph, inspect, maintenance, output, query, run, scaffold
+from mdh_assets.cli import data, diff, erasure, graph, inspect, maintenance, output, query, run, scaffold
 from mdh_assets.core.errors import MdhError
 
 
@@ -36,7 +36,7 @@ def main() -> None:
     """
 
 
-for _module in (scaffold, run, data, graph, inspect, diff, query, maintenance):
+for _module in (scaffold, run, data, graph, inspect, diff, query, maintenance, erasure):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             main.add_command(_command)

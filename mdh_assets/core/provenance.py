@@ -13,7 +13,7 @@ import types
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 _PLAIN = (str, bytes, int, float, type(None), dt.date, dt.time, dt.timedelta, Decimal, PurePath, re.Pattern)
 _OPENED = ("mdh_assets.", "pandera.api.")
@@ -75,13 +75,18 @@ def _named_by(function: types.FunctionType) -> dict[str, Any]:
     }
 
 
-def git_commit() -> str | None:
+class GitState(NamedTuple):
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+def git_state() -> GitState:
     """Return the working directory's commit, if it is in a repository and git is installed."""
     try:
         found = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True, check=False)
     except OSError:
-        return None
-    return found.stdout.strip() or None
+        return GitState()
+    return GitState(found.stdout.strip() or None)
 
 
 def author() -> str:

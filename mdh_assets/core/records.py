@@ -320,6 +320,7 @@ class Attempt:
         run_id: The Dagster run that it belongs to, if any.
         code: The fingerprint of the pipeline's code.
         git_commit: The git commit of the working directory.
+        git_dirty: Whether the code had changes that were not in that commit. It is None where that is not known.
         counts: What became of its rows, if it got as far as cleaning them.
         origins: The files, queries or URLs that it read.
         inputs: The refs of the versions that it read.
@@ -337,6 +338,7 @@ class Attempt:
     run_id: str | None
     code: str | None
     git_commit: str | None
+    git_dirty: bool | None
     counts: Counts | None
     origins: tuple[Origin, ...]
     inputs: tuple[str, ...]

@@ -13,7 +13,7 @@ from mdh_assets.core.records import Attempt, AttemptSpec, Column, Version
 from mdh_assets.core.refs import Ref, check_tag
 from mdh_assets.hub.lineage.graph import Lineage, trace
 from mdh_assets.hub.lineage.impact import Dependent, impact
-from mdh_assets.store.catalog import attempts, datasets, edges, retrains, versions
+from mdh_assets.store.catalog import attempts, datasets, pins, retrains, versions
 from mdh_assets.store.storage import Storage
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Hub:
         version = self.version(ref)
         if consumer:
             with self.storage.catalog.writing() as db:
-                edges.add_consumer(db, version, consumer, as_names(columns) or None)
+                pins.add_consumer(db, version, consumer, as_names(columns))
         return version
 
     def dataset(self, ref: str | Version, *, partitions: Names = None, used_by: str | None = None) -> ds.Dataset:
@@ -326,7 +326,7 @@ class Hub:
         check_tag(tag)
         version = self.version(ref)
         with self.storage.catalog.writing() as db:
-            versions.set_tag(db, version, tag)
+            pins.set_tag(db, version, tag)
             return versions.by_id(db, version.id)
 
     def verify(self) -> VerifyReport:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from mdh_assets.core.errors import NotFound, Rejected
+from mdh_assets.core.provenance import GitState
 from mdh_assets.core.records import (
     CheckResult,
     Counts,
@@ -59,7 +60,7 @@ class DryRun(Publisher):
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
         def with_attempt(db: Connection) -> T:
-            self._start(db, git_commit=None)
+            self._start(db, GitState())
             return work(db)
 
         return self.storage.catalog.write(with_attempt, dry_run=True)

@@ -197,9 +197,9 @@ class Publisher:
     def _transact(self, work: Callable[[Connection], T]) -> T:
         return self.storage.catalog.write(work)
 
-    def _start(self, db: Connection, git_commit: str | None) -> None:
+    def _start(self, db: Connection, git: provenance.GitState) -> None:
         self.dataset_id = datasets.claim(db, self.spec)
-        self.id = attempts.start(db, self.dataset_id, self.spec, git_commit)
+        self.id = attempts.start(db, self.dataset_id, self.spec, git)
 
     def _end(self, db: Connection, status: Status, error: MdhError | None = None) -> None:
         attempts.save_progress(db, self.id, self.token, self.counts, self.origins)
@@ -215,9 +215,9 @@ class Publisher:
 @contextmanager
 def begin(storage: Storage, spec: AttemptSpec) -> Iterator[Publisher]:
     """Record an attempt from its start, and record what came of it however it ends."""
-    git_commit, emits_lineage, attempt = provenance.git_commit(), openlineage.is_set_up(), Publisher(storage, spec)
+    git, emits_lineage, attempt = provenance.git_state(), openlineage.is_set_up(), Publisher(storage, spec)
     with storage.catalog.writing() as db:
-        attempt._start(db, git_commit)
+        attempt._start(db, git)
     try:
         with liveness.heartbeat(storage.catalog, "attempts", attempt.id):
             yield attempt

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import sqlalchemy as sa
 
 from mdh_assets.core.errors import MdhError, NotFound
+from mdh_assets.core.provenance import GitState
 from mdh_assets.core.records import (
     Attempt,
     AttemptSpec,
@@ -46,7 +47,7 @@ class AttemptState(NamedTuple):
     transient: bool | None
 
 
-def start(db: Connection, dataset: int, spec: AttemptSpec, git_commit: str | None) -> int:
+def start(db: Connection, dataset: int, spec: AttemptSpec, git: GitState) -> int:
     new = sa.insert(t.attempts).values(
         dataset_id=dataset,
         partition=spec.partition,
@@ -56,7 +57,8 @@ def start(db: Connection, dataset: int, spec: AttemptSpec, git_commit: str | Non
         run_id=spec.run_id,
         token=spec.token,
         code=spec.code,
-        git_commit=git_commit,
+        git_commit=git.commit,
+        git_dirty=git.dirty,
         **liveness.this_process(),
     )
     return int(db.execute(new.returning(t.attempts.c.id)).scalar_one())
@@ -228,6 +230,7 @@ def _find(db: Connection, *conditions: sa.ColumnElement[bool], limit: int | None
             run_id=row.run_id,
             code=row.code,
             git_commit=row.git_commit,
+            git_dirty=row.git_dirty,
             counts=Counts.from_json(row.counts) if row.counts else None,
             origins=_origins(row.origins),
             inputs=tuple(inputs[row.id]),

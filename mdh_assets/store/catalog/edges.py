@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -14,8 +13,8 @@ from mdh_assets.core.records import (
     Version,
 )
 from mdh_assets.core.refs import Stage
-from mdh_assets.store.catalog import datasets, versions
 from mdh_assets.store.catalog import tables as t
+from mdh_assets.store.catalog import versions
 from mdh_assets.store.catalog.connection import Connection, among, insert_missing
 
 AttemptStage = tuple[int, Stage]
@@ -122,11 +121,6 @@ def versions_holding(db: Connection, stored_by: Collection[AttemptStage]) -> set
             if number < until:
                 found.add(id_)
     return found
-
-
-def add_consumer(db: Connection, version: Version, name: str, columns: Sequence[str] | None = None) -> None:
-    datasets.lock(db, version.dataset_id)
-    insert_missing(db, t.consumers, name=name, version_id=version.id, columns=columns, first_used_at=datetime.now(UTC))
 
 
 def consumers(db: Connection, version_ids: Collection[int] | None = None) -> list[Consumer]:

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from mdh_assets.core.records import (
     Version,
 )
-from mdh_assets.store.catalog import edges, liveness, versions
+from mdh_assets.store.catalog import liveness, pins, versions
 from mdh_assets.store.catalog import tables as t
 from mdh_assets.store.catalog.connection import Connection, insert_missing
 
@@ -92,7 +92,7 @@ def set_status(db: Connection, key: str, status: str, error: str | None = None, 
     # An earlier try at this model may have failed on another version, which the model then never used.
     tried = sa.select(r.version_id).where(r.model == model, r.key != key)
     db.execute(sa.delete(t.consumers).filter_by(name=model).where(t.consumers.c.version_id.in_(tried)))
-    edges.add_consumer(db, versions.by_id(db, version_id), model)
+    pins.add_consumer(db, versions.by_id(db, version_id), model)
 
 
 def _last(db: Connection, name: str, condition: sa.ColumnElement[bool]) -> StoredDecision | None:

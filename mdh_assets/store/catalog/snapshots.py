@@ -47,7 +47,7 @@ def take(db: Connection) -> Snapshot:
         query = sa.select(table).where(~parts.IS_UNUSED if table is t.parts else sa.true())
         return [dict(zip(table.c.keys(), row, strict=True)) for row in db.execute(query)]
 
-    return Snapshot({table: rows(table) for table in t.metadata.sorted_tables if table is not t.facts})
+    return Snapshot({table: rows(table) for table in t.metadata.sorted_tables if table not in (t.facts, t.journal)})
 
 
 def put(db: Connection, snapshot: Snapshot) -> None:

@@ -62,7 +62,7 @@ schemas = sa.Table(
 )
 
 # A row is made before its file, and gets its size once the file is synced. `claimed_at` is the last
-# time that a writer set out to use the part.
+# time that a writer set out to use the part. A part from format 0001 gets its checksums when it is first read whole.
 parts = sa.Table(
     "parts",
     metadata,
@@ -72,6 +72,8 @@ parts = sa.Table(
     _field("path", sa.Text),
     _field("rows", sa.BigInteger),
     sa.Column("size", sa.BigInteger),
+    sa.Column("checksum", sa.Text),
+    sa.Column("footer_checksum", sa.Text),
     _field("claimed_at", UtcTime),
     sa.Index("parts_by_digest", "dataset_id", "digest"),
     sqlite_autoincrement=True,
@@ -127,6 +129,7 @@ attempts = sa.Table(
     _field("alive_at", UtcTime),
     sa.Column("code", sa.Text),
     sa.Column("git_commit", sa.Text),
+    sa.Column("git_dirty", sa.Boolean),
     sa.Column("counts", sa.JSON),
     sa.Column("origins", sa.JSON),
     sa.Index("attempts_by_dataset", "dataset_id", "id"),
@@ -260,6 +263,7 @@ retrains = sa.Table(
 )
 
 # The value is kept only as a salted hash. `after_attempt` is the last attempt that may have read it.
+# An erasure with a `stage` applies to that stage alone.
 erasures = sa.Table(
     "erasures",
     metadata,
@@ -272,10 +276,20 @@ erasures = sa.Table(
     _field("after_attempt", sa.Integer),
     _field("asked_at", UtcTime),
     sa.Column("done_at", UtcTime),
+    sa.Column("stage", sa.Text),
 )
 
 # Facts about the hub itself, such as its identity and what it is a copy of.
 facts = sa.Table("facts", metadata, _field("name", sa.Text, primary_key=True), _field("value", sa.Text))
+
+# The last changes to the catalog, on their way to the store. journal.py explains them.
+journal = sa.Table(
+    "journal",
+    metadata,
+    _field("position", sa.BigInteger, primary_key=True, autoincrement=False),
+    _field("token", sa.Text),
+    sa.Column("changes", sa.LargeBinary),
+)
 
 alerts = sa.Table(
     "alerts",

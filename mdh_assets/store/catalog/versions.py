@@ -171,13 +171,6 @@ def columns(db: Connection, version: Version) -> list[Column]:
     return [Column(name, type_, descriptions.get(name)) for name, type_ in saved]
 
 
-def set_tag(db: Connection, version: Version, tag: str) -> None:
-    datasets.lock(db, version.dataset_id)
-    which = {"dataset_id": version.dataset_id, "stage": version.stage, "tag": tag}
-    db.execute(sa.delete(t.tags).filter_by(**which))
-    db.execute(sa.insert(t.tags).values(**which, version_id=version.id))
-
-
 def members(db: Connection, version: Version, only: str | None = None) -> dict[str, Member]:
     """Return the version's partitions by key, in the order in which its rows are read."""
     query = _members(version) if only is None else _members(version).where(t.members.c.partition == only)
