@@ -1,0 +1,95 @@
+"""The SQLite or Postgres database behind a catalog: its URL, its transactions, and what its faults mean."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from mdh_assets.core.errors import Damaged, Unavailable, UsageError
+
+_NOT_PERMITTED = ("42501", "25006", "SQLITE_READONLY")
+
+
+class Disconnected(Unavailable):
+    """The connection to Postgres was lost or refused, so the same work may succeed on a new one."""
+
+
+class NotPermitted(UsageError):
+    """The catalog's user may not do this, as when a reader tries to write."""
+
+
+class Database:
+    """`file` is the SQLite file, and is None for Postgres. Nothing is opened before the first transaction."""
+
+    def __init__(self, url: str | Path) -> None:
+        try:
+            self.url = sa.URL.create("sqlite", database=str(url)) if isinstance(url, Path) else sa.make_url(url)
+            if self.url.drivername in ("postgres", "postgresql"):
+                self.url = self.url.set(drivername="postgresql+psycopg2")
+            self.file = Path(self.url.database or "") if self.url.get_backend_name() == "sqlite" else None
+            if not (self.file or self.url.get_backend_name() == "postgresql"):
+                raise ValueError
+            _engine(self.url, os.getpid())
+        except (sa.exc.ArgumentError, ValueError, ImportError):
+            raise UsageError(
+                "The catalog URL cannot be used. Set MDH_CATALOG_URL to a URL such as "
+                "postgresql://user:password@host/database or sqlite:////data/catalog.db."
+            ) from None
+
+    @property
+    def place(self) -> str:
+        return str(self.file.parent if self.file else self.url.set(query={}))
+
+    def execute_alone(self, statement: str) -> None:
+        """Run a statement, such as VACUUM, that cannot run in a transaction."""
+        with self._translating(), _engine(self.url, os.getpid()).connect() as db:
+            db.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(statement)
+
+    @contextmanager
+    def transaction(self, write: bool) -> Iterator[sa.Connection]:
+        with self._translating(), _engine(self.url, os.getpid()).connect() as db, db.begin():
+            if self.file:
+                # Taking the write lock first makes writers queue, where upgrading a read lock would fail.
+                db.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            elif not write:
+                db.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield db
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            cause = f"The catalog at {self.place} failed: {str(error.orig).strip().splitlines()[0]}."
+            code = getattr(error.orig, "pgcode", None) or getattr(error.orig, "sqlite_errorname", "")
+            if code.startswith(_NOT_PERMITTED):
+                raise NotPermitted(f"{cause} Use credentials that allow this.") from None
+            if error.connection_invalidated or isinstance(error, sa.exc.OperationalError):
+                kind = Unavailable if self.file else Disconnected
+                raise kind(f"{cause} Check its disk, permissions or server, and try again.") from None
+            if type(error) is sa.exc.DatabaseError:
+                raise Damaged(f"{cause} It is damaged: restore it from a copy.") from None
+            raise
+
+
+@lru_cache(maxsize=16)
+def _engine(url: sa.URL, pid: int) -> sa.Engine:
+    """Return this process's engine. A forked process must not share its parent's connections."""
+    if url.get_backend_name() != "sqlite":
+        return sa.create_engine(url, hide_parameters=True, pool_pre_ping=True, pool_size=2)
+    engine = sa.create_engine(
+        url, poolclass=sa.NullPool, hide_parameters=True, connect_args={"timeout": 60, "isolation_level": None}
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA synchronous = EXTRA")
+
+    return engine
