@@ -60,7 +60,7 @@ def verify(as_json: bool) -> None:
         output.as_json(findings)
     else:
         for damage in findings.damage:
-            output.say(f"{damage.place}: {damage.fault}\n  touches {output.some(damage.versions) or 'only rejects'}")
+            output.say(f"{damage.place}: {damage.fault}\n  touches {output.some(damage.versions) or 'no version'}")
         for name in findings.unfinished_erasures:
             output.say(f"An erasure in {name} is unfinished. Run its `mdh erase` again.")
         output.say(f"{findings.parts:,} parts checked, {len(findings.damage):,} faults found")
@@ -99,6 +99,36 @@ def gc(keep: int, keep_days: float, grace_minutes: float, apply: bool, as_json: 
     if done.waiting_bytes:
         output.say(f"{done.waiting_bytes / 1e6:,.1f} MB more may still be in use, and is left to a later `mdh gc`.")
     return None if apply else output.say("Nothing was changed. Add --apply to do it.")
+
+
+@click.command()
+@click.option("--apply", is_flag=True, help="Do it. Without this, only say what would be done.")
+@output.json_option
+def recover(apply: bool, as_json: bool) -> None:
+    """Rebuild a catalog that was lost or put back from its store's journal, or accept a store that has moved.
+
+    Example: mdh recover --apply
+    """
+    hub = Hub()
+    with output.progress("reading the store's journal"):
+        done = hub.recover(apply=apply)
+    if as_json:
+        return output.as_json(done)
+    catalog, verb = f"The catalog at {hub.storage.catalog.place}", "was" if apply else "would be"
+    if done.action == "none":
+        output.say(f"{catalog} and the store at {done.store} belong together, and need no recovery.")
+    elif done.action == "adopt":
+        output.say(f"{catalog} {verb} given {done.store} as its store.")
+    else:
+        output.say(
+            f"{catalog} {verb} rebuilt from the store at {done.store}. No other catalog can then use that store."
+        )
+        output.say(f"It gains {len(done.recovered):,} versions and erasures. {output.some(done.recovered[::-1])}")
+    if done.missing_parts:
+        output.say(f"{done.missing_parts:,} parts are missing from the store. `mdh verify` names their versions.")
+    if done.unknown_files:
+        output.say(f"{len(done.unknown_files):,} files belong to no version, and `mdh gc --apply` will delete them.")
+    return None if apply or done.action == "none" else output.say("Nothing was changed. Add --apply to do it.")
 
 
 @click.command()

@@ -147,13 +147,18 @@ class Version:
 
 @dataclass(frozen=True)
 class Part:
-    """One immutable Parquet file. `size` is None until the file is written and synced."""
+    """One immutable Parquet file.
+
+    `digest` is of its values, and the checksums are of its bytes. `size` is None until the file is written and synced.
+    """
 
     id: int
     path: str
     digest: str
     rows: int
     size: int | None
+    checksum: str | None = field(default=None, compare=False)
+    footer_checksum: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

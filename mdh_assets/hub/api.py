@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from mdh_assets.core.errors import UsageError
+from mdh_assets.core.errors import NotFound, Unavailable, UsageError
 from mdh_assets.core.names import Names, as_names
 from mdh_assets.core.records import Attempt, AttemptSpec, Column, Version
 from mdh_assets.core.refs import Ref, check_tag
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from mdh_assets.hub.maintenance.copy import Copied
     from mdh_assets.hub.maintenance.erase_plan import Erased
     from mdh_assets.hub.maintenance.gc import Cleanup
+    from mdh_assets.hub.maintenance.recover import Recovery
     from mdh_assets.hub.maintenance.verify import VerifyReport
     from mdh_assets.profiling.drift import Drift
     from mdh_assets.sources.base import Source
@@ -108,15 +110,14 @@ class Hub:
         from mdh_assets.hub import reading
         from mdh_assets.tables import frames
 
-        version = self._used(ref, used_by, columns)
-        return frames.to_frame(reading.table(self.storage, version, columns, filters, partitions))
-
-    def _used(self, ref: str | Version, consumer: str | None, columns: Names = None) -> Version:
         version = self.version(ref)
+        rows = frames.to_frame(reading.table(self.storage, version, columns, filters, partitions))
+        self._record_use(version, used_by, columns)
+        return rows
+
+    def _record_use(self, version: Version, consumer: str | None, columns: Names = None) -> None:
         if consumer:
-            with self.storage.catalog.writing() as db:
-                pins.add_consumer(db, version, consumer, as_names(columns))
-        return version
+            self.storage.write(lambda db: pins.add_consumer(db, version, consumer, as_names(columns)))
 
     def dataset(self, ref: str | Version, *, partitions: Names = None, used_by: str | None = None) -> ds.Dataset:
         """Return a version as a pyarrow dataset, which streams and so may be larger than memory.
@@ -128,8 +129,11 @@ class Hub:
         """
         from mdh_assets.hub import reading
 
-        version = self._used(ref, used_by)
-        return self.storage.parts.open(*reading.locate(self.storage, version, partitions), version.ref)
+        version = self.version(ref)
+        schema, parts = reading.locate(self.storage, version, partitions)
+        dataset = self.storage.parts.open(schema, parts, version.ref)
+        self._record_use(version, used_by)
+        return dataset
 
     def files(self, ref: str | Version, *, partitions: Names = None) -> list[str]:
         """Return the paths or URLs of a version's Parquet files, in row order.
@@ -164,8 +168,14 @@ class Hub:
             ref: A ref such as "feedback@1.4", or a `Version`.
         """
         parsed = Ref.parse(ref)
-        with self.storage.catalog.reading() as db:
-            return versions.resolve(db, parsed)
+        try:
+            with self.storage.catalog.reading() as db:
+                return versions.resolve(db, parsed)
+        except NotFound:
+            # The version may be missing because the catalog is out of date, which is then the thing to report.
+            with suppress(Unavailable):
+                self.storage.check()
+            raise
 
     def names(self) -> list[str]:
         """Return the name of every dataset, including those whose only attempts failed."""
@@ -325,9 +335,8 @@ class Hub:
         """
         check_tag(tag)
         version = self.version(ref)
-        with self.storage.catalog.writing() as db:
-            pins.set_tag(db, version, tag)
-            return versions.by_id(db, version.id)
+        self.storage.write(lambda db: pins.set_tag(db, version, tag))
+        return self.version(version)
 
     def verify(self) -> VerifyReport:
         """Read every part, check it against the catalog, and report any damage."""
@@ -360,10 +369,23 @@ class Hub:
 
         Args:
             destination: An empty hub, or an earlier copy of this one that nobody has written to.
+
+        Raises:
+            Damaged: Some parts are damaged here, and the copy has no sound ones. All else has been copied.
         """
         from mdh_assets.hub.maintenance.copy import copy
 
         return copy(self.storage, destination.storage)
+
+    def recover(self, *, apply: bool = False) -> Recovery:
+        """Bring a catalog that was lost or put back up to date from the store, or accept a store that has moved.
+
+        Args:
+            apply: Whether to do it. Otherwise the result only says what would be done.
+        """
+        from mdh_assets.hub.maintenance.recover import recover
+
+        return recover(self.storage, apply)
 
     def erase(self, name: str, column: str, value: Any, *, apply: bool = True) -> Erased:
         """Remove one person's rows from all history of a dataset, and of the datasets derived from it.

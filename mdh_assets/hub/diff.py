@@ -212,6 +212,7 @@ def _have_rows(storage: Storage, *sides: Version) -> bool:
 
 
 def _sides(storage: Storage, a: Version, b: Version, with_rows: bool = True) -> tuple[_Side, _Side]:
+    storage.check()
     with storage.catalog.reading() as db:
         schemas = [manifests.load_schema(db, version.schema_id) for version in (a, b)]
         members = [versions.members(db, version) for version in (a, b)]

@@ -73,5 +73,6 @@ def _tables(storage: Storage, tree: Any) -> dict[str, Any]:
             raise UsageError(f"SQL ignores case, so it cannot tell {name!r} from its twin. Add /validated to one.")
         with storage.catalog.reading() as db:
             version = versions.resolve(db, Ref.parse(name))
-        tables[name] = storage.parts.open(*reading.locate(storage, version), version.ref)
+        schema, parts = reading.locate(storage, version)
+        tables[name] = storage.parts.open(schema, parts, version.ref)
     return tables

@@ -59,6 +59,7 @@ def chosen(db: Connection, version: Version, partitions: Names) -> list[Member]:
 
 def locate(storage: Storage, version: Version, partitions: Names = None) -> tuple[pa.Schema, list[Part]]:
     """Return the version's schema, and its parts in row order."""
+    storage.check()
     with storage.catalog.reading() as db:
         found = parts.of_manifests(db, [member.manifest_id for member in chosen(db, version, partitions)])
         return manifests.load_schema(db, version.schema_id), found
@@ -117,6 +118,7 @@ def attachment(storage: Storage, attempt_id: int, kind: attempts.AttachmentKind)
 def rejects(storage: Storage, text: str | Version, partition: str | None) -> pa.Table:
     """Return a version's rejects or else those of each partition's last attempt, so that no failure is hidden."""
     ref = Ref.parse(text)
+    storage.check()
     with storage.catalog.reading() as db:
         if ref.names_a_version:
             version = versions.resolve(db, ref)

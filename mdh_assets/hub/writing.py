@@ -60,8 +60,8 @@ def write(
 
 
 def roll_back(storage: Storage, target: Version, message: str | None) -> Version:
-    """Make the target's rows `latest` again, if its parts are all there."""
-    storage.parts.check(reading.locate(storage, target)[1], target.ref)
+    """Make the target's rows `latest` again, if its parts are all sound."""
+    storage.parts.check(reading.locate(storage, target)[1], target.ref, whole=True)
     with publisher.begin(
         storage, AttemptSpec(target.name, kind="rollback", validates=False, message=message)
     ) as attempt:

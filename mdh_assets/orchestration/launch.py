@@ -22,6 +22,7 @@ from mdh_assets.orchestration.definitions import definitions
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY
 from mdh_assets.pipeline.declaration import Pipeline
 from mdh_assets.store.catalog import attempts
+from mdh_assets.store.folders import make_folder
 
 _SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -115,7 +116,7 @@ def dagster_home(hub: Hub) -> Path:
     home = hub.storage.home / "dagster"
     try:
         if not (home / "dagster.yaml").exists():
-            home.mkdir(parents=True, exist_ok=True)
+            make_folder(home)
             (home / "dagster.yaml").write_text(_SETTINGS)
     except OSError as error:
         raise UsageError(f"{home} cannot be made: {error.strerror}. Set MDH_HOME to a writable folder.") from None

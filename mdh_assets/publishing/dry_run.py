@@ -9,6 +9,7 @@ from typing import TypeVar
 from mdh_assets.core.errors import NotFound, Rejected
 from mdh_assets.core.provenance import GitState
 from mdh_assets.core.records import (
+    AttemptSpec,
     CheckResult,
     Counts,
     Version,
@@ -18,6 +19,7 @@ from mdh_assets.publishing.publisher import Publisher, ValidatedRows
 from mdh_assets.publishing.version_spec import VersionSpec
 from mdh_assets.store.catalog import Connection
 from mdh_assets.store.catalog.commit import FIRST_LABEL
+from mdh_assets.store.storage import Storage
 
 T = TypeVar("T")
 
@@ -40,6 +42,10 @@ class DryRunResult:
 
 
 class DryRun(Publisher):
+    def __init__(self, storage: Storage, spec: AttemptSpec) -> None:
+        storage.check(for_writing=True)
+        super().__init__(storage, spec)
+
     def try_publishing(self, rows: ValidatedRows, version_spec: VersionSpec) -> DryRunResult:
         counts = rows.checked.rows.counts
         try:

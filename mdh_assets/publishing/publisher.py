@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
@@ -33,7 +33,17 @@ from mdh_assets.publishing.analysis import AnalyzedTable
 from mdh_assets.publishing.baseline import PublishedHistory
 from mdh_assets.publishing.version_spec import VersionSpec
 from mdh_assets.steps.row_tracker import RowTracker
-from mdh_assets.store.catalog import Connection, attempts, commit, datasets, edges, erasures, liveness, manifests
+from mdh_assets.store.catalog import (
+    Connection,
+    attempts,
+    commit,
+    datasets,
+    edges,
+    erasures,
+    journal,
+    liveness,
+    manifests,
+)
 from mdh_assets.store.catalog.commit import CommitConflict, CommitSpec, ReplacePartition, Restore
 from mdh_assets.store.catalog.manifests import Manifest
 from mdh_assets.store.parts.chunked import chunk
@@ -45,8 +55,9 @@ from mdh_assets.validation.gates import Gate
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _FITS_HISTORY = CheckResult(
-    "fits_history", True, "The column types match the other partitions, and these rows were not rolled back."
+    "fits_history", True, "These rows were not rolled back, and their types match any other partitions."
 )
+_FORCED = replace(_FITS_HISTORY, summary="The run was forced, so rolled-back rows and new column types are allowed.")
 # Dagster shows a check without a result as failed, which would point people at the wrong cause.
 _NOT_REACHED = replace(_FITS_HISTORY, summary="This check was not needed, as other checks refused the rows.")
 
@@ -124,7 +135,7 @@ class Publisher:
         # The parts are written first, so that a full disk is not recorded as a result of `fits_history`.
         self._write(rows.valid)
         try:
-            self._validation_checks = (*rows.checks, _FITS_HISTORY)
+            self._validation_checks = (*rows.checks, _FORCED if self.spec.force else _FITS_HISTORY)
             return self._commit_rows("validated", rows.valid, version_spec, rows.checked.labels)
         except CommitConflict as conflict:
             self._validation_checks = (*rows.checks, replace(_FITS_HISTORY, passed=False, summary=str(conflict)))
@@ -186,10 +197,13 @@ class Publisher:
                 self.spec.message,
             )
             version = commit.commit(db, spec, change)
+            made = version if version.attempt_id == self.id else None
             if stage == "validated":
-                self._end(db, "published" if version.attempt_id == self.id else "unchanged")
+                self._end(db, "published" if made else "unchanged")
             else:
                 attempts.save_progress(db, self.id, self.token, self.counts, self.origins)
+            if made or stage == "validated":
+                journal.record_attempt(db, self.id, made)
             return version
 
         return self._transact(transaction)
@@ -210,14 +224,17 @@ class Publisher:
             # A commit whose reply was lost has happened all the same.
             if not attempts.has_ended(db, self.id):
                 self._end(db, status, error)
+                journal.record_attempt(db, self.id)
 
 
 @contextmanager
 def begin(storage: Storage, spec: AttemptSpec) -> Iterator[Publisher]:
     """Record an attempt from its start, and record what came of it however it ends."""
     git, emits_lineage, attempt = provenance.git_state(), openlineage.is_set_up(), Publisher(storage, spec)
+    storage.prepare_to_write()
     with storage.catalog.writing() as db:
         attempt._start(db, git)
+    catalog_failed = False
     try:
         with liveness.heartbeat(storage.catalog, "attempts", attempt.id):
             yield attempt
@@ -231,13 +248,17 @@ def begin(storage: Storage, spec: AttemptSpec) -> Iterator[Publisher]:
             else MdhError(f"{spec} {functions.describe_failure(error)}.", str(error))
         )
         # If the catalog is what failed, the first error is the one to report.
-        with suppress(MdhError):
+        try:
             attempt._end_unless_committed(status, known)
+        except MdhError:
+            catalog_failed = True
         raise
     else:
         if not spec.validates:
             attempt._end_unless_committed("stored")
     finally:
+        if not catalog_failed:
+            storage.flush_journal()
         if emits_lineage:
             openlineage.emit(storage, attempt.id)
 

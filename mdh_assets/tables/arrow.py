@@ -102,6 +102,22 @@ def type_name(type_: pa.DataType) -> str:
     raise TypeError(f"Parquet parts do not hold the type {type_}")
 
 
+def relaxed(type_: pa.DataType) -> pa.DataType:
+    """Return a type that holds every value of the same logical type: one without fixed widths or non-null members."""
+    kinds = pa.types
+    if kinds.is_fixed_size_binary(type_) and not kinds.is_decimal(type_):
+        return pa.large_binary()
+    if kinds.is_map(type_):
+        return pa.map_(relaxed(type_.key_type), relaxed(type_.item_type))
+    if is_list(type_):
+        return (pa.list_ if kinds.is_list(type_) else pa.large_list)(relaxed(type_.value_type))
+    if kinds.is_struct(type_):
+        return pa.struct([(member.name, relaxed(member.type)) for member in type_])
+    if kinds.is_decimal(type_) and type_.precision <= 38:
+        return pa.decimal128(type_.precision, type_.scale)
+    return type_
+
+
 def build(columns: Sequence[tuple[pa.Field, Any]], like: pa.Schema | None = None) -> pa.Table:
     """Return a table of these fields and values. Its schema takes the notes of the schema `like`."""
     for field, _ in columns:

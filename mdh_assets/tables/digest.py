@@ -28,7 +28,13 @@ def logical(schema: pa.Schema) -> list[list[str]]:
 
 
 def of_schema(schema: pa.Schema) -> str:
-    """Return the id of a schema, which is two hashes joined by a dash.
+    """Return the id of a schema: `of_logical_schema`, and a third hash if a type has a fixed width or the like."""
+    strict = {field.name: str(field.type) for field in schema if field.type != arrow.relaxed(field.type)}
+    return of_logical_schema(schema) + (f"-{of_json(strict)[:16]}" if strict else "")
+
+
+def of_logical_schema(schema: pa.Schema) -> str:
+    """Return two hashes joined by a dash, which are the same however the values are laid out in memory.
 
     The first covers only names and types, and is the schema's fingerprint. The second also covers the notes and the
     categories, which decide the dtypes that a reader gets. A digest of content ignores those.

@@ -33,7 +33,7 @@ def common_type(types: Sequence[pa.DataType], promote: Promotion | None = None) 
     """
     typed = [type_ for type_ in types if type_ != pa.null()] or types
     if len(set(map(arrow.type_name, typed))) == 1:
-        return typed[0]
+        return typed[0] if all(type_ == typed[0] for type_ in typed) else arrow.relaxed(typed[0])
     if all(map(arrow.is_list, typed)):
         item = common_type([type_.value_type for type_ in typed], promote)
         return None if item is None else pa.large_list(item)

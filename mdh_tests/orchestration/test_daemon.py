@@ -20,7 +20,10 @@ pytestmark = pytest.mark.slow
 DEFINITIONS = """
 import dagster as dg, pandas as pd, pandera.pandas as pa
 import mdh_assets as mdh
+from mdh_assets.orchestration.sensors import triggers
 
+# A run that is killed before it reaches our code is otherwise given up only after ten minutes.
+triggers.START_SECONDS = 60
 schema = pa.DataFrameSchema({"id": pa.Column(int), "score": pa.Column(float)})
 defs = mdh.definitions(
     mdh.Pipeline("t", source=mdh.File("in/*.csv"), schema=schema, key="id", watch=True, poll_seconds=1),

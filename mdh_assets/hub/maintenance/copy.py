@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import logging
-import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
-from mdh_assets.core.errors import Damaged, Unavailable, UsageError
-from mdh_assets.store.catalog import Connection, snapshots
+from mdh_assets.core.errors import Damaged, NotFound, UsageError
+from mdh_assets.core.records import Part
+from mdh_assets.store.catalog import Connection, facts, journal, manifests, snapshots, versions
+from mdh_assets.store.catalog.snapshots import Snapshot
 from mdh_assets.store.storage import Storage
 
 log = logging.getLogger(__name__)
-_PART = re.compile(r"[^/]+/[0-9a-f]{32}\.parquet")
-_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -28,60 +32,122 @@ class Copied:
     parts: int
 
 
+class _SourceState(NamedTuple):
+    """A snapshot of the source, and how far its journal had got by then."""
+
+    snapshot: Snapshot
+    hub_id: str | None
+    position: int
+
+
 def copy(source: Storage, destination: Storage) -> Copied:
     if source.catalog.url == destination.catalog.url:
         raise UsageError("The destination is this hub itself. Name another folder or catalog.")
-    shares_parts = source.parts.place == destination.parts.place
-    snapshot = _snapshot(source)
-    if snapshot.identity is None:
+    source.check()
+    if (origin := _take(source).snapshot.origin) is None:
         raise UsageError(f"The hub at {source.catalog.place} is empty, so there is nothing to copy.")
-    _claim(destination, snapshot.identity, shares_parts)
-    for tries_left in reversed(range(_TRIES)):
-        missing = destination.parts.lost(snapshot.parts)
-        log.info("copying %s parts", f"{len(missing):,}")
-        try:
-            source.parts.check(missing, "This hub")
-            destination.parts.copy_from(source.parts, missing)
-            break
-        except (Damaged, Unavailable):
-            # Clean-up may have taken a part since the snapshot.
-            if not tries_left:
-                raise
-            snapshot = _snapshot(source)
-    with destination.catalog.writing() as db:
-        _refuse_if_changed(db, destination)
-        snapshots.put(db, snapshot)
-    if not shares_parts:
+    _prepare(source, destination)
+    with destination.catalog.exclusively():
+        state = _take(source)
+        with destination.catalog.writing() as db:
+            _claim(db, destination, origin)
+            _refuse_loss(db, destination, state)
+        copied = 0
+        while True:
+            missing = destination.parts.lost(state.snapshot.parts)
+            log.info("copying %s parts", f"{len(missing):,}")
+            damaged = destination.parts.copy_from(source.parts, missing)
+            copied += len(missing) - len(damaged)
+            # Clean-up or an erasure may have taken a part since the snapshot. Only one that is still in use is damaged.
+            if not damaged or set(damaged) <= set((newer := _take(source)).snapshot.parts):
+                break
+            state = newer
         # What was expired or erased since an earlier copy must not live on in this one.
-        kept = {part.path for part in snapshot.parts}
-        destination.parts.delete(
-            path for path in destination.parts.paths() if _PART.fullmatch(path) and path not in kept
-        )
-    if snapshot.has_erasures:
+        unwanted = set(destination.parts.paths()) - {part.path for part in state.snapshot.parts}
+        with destination.catalog.writing() as db:
+            _refuse_loss(db, destination, state)
+            snapshots.put(db, state.snapshot)
+            facts.put(
+                db, state_when_copied=snapshots.summary(db), copied_from=json.dumps([state.hub_id, state.position])
+            )
+            journal.require_checkpoint(db)
+        destination.checkpoint()
+        destination.parts.delete(unwanted)
+    if state.snapshot.has_erasures:
         destination.catalog.compact()
-    return Copied(snapshot.version_count, len(missing))
+    if damaged:
+        raise _damage(source, damaged)
+    return Copied(state.snapshot.version_count, copied)
 
 
-def _snapshot(source: Storage) -> snapshots.Snapshot:
+def _take(source: Storage) -> _SourceState:
     with source.catalog.reading() as db:
-        return snapshots.take(db)
-
-
-def _claim(destination: Storage, identity: str, shares_parts: bool) -> None:
-    """Mark an empty destination as a copy of this hub. Refuse one that holds anything but an untouched copy."""
-    with destination.catalog.writing() as db:
-        copy_of = snapshots.copy_of(db)
-        is_empty = copy_of is None and snapshots.is_empty(db)
-        if is_empty and (shares_parts or not any(map(_PART.fullmatch, destination.parts.paths()))):
-            snapshots.mark_as_copy(db, identity)
-        elif copy_of != identity:
-            raise UsageError(f"{destination.catalog.place}, or its store, holds another hub. Copy to an empty place.")
-        _refuse_if_changed(db, destination)
-
-
-def _refuse_if_changed(db: Connection, destination: Storage) -> None:
-    if snapshots.was_written_to(db):
-        raise UsageError(
-            f"The copy at {destination.catalog.place} has been written to, and updating it would lose that. "
-            "Copy to an empty place."
+        identity, positions = facts.identity(db), journal.positions(db)
+        return _SourceState(
+            snapshots.take(db), identity.hub_id if identity else None, positions[-1].number if positions else 0
         )
+
+
+def _prepare(source: Storage, destination: Storage) -> None:
+    """Make sure that the destination has a store of its own, and write nothing if it is another hub."""
+    destination.pairing()
+    if _same_place(source, destination):
+        raise UsageError(
+            f"The copy would share this hub's store, {source.files.place}, and each hub's clean-up would delete the "
+            "other's files. Give it a store of its own. To move just the catalog, name an empty one and run `mdh "
+            "recover`."
+        )
+    with suppress(NotFound), destination.catalog.reading() as db:
+        if "copy_of" not in facts.every(db) and not snapshots.is_empty(db):
+            raise _another_hub(destination)
+    destination.prepare_to_write()
+
+
+def _same_place(source: Storage, destination: Storage) -> bool:
+    here, there = source.files, destination.files
+    return (
+        here.place == there.place
+        if here.is_remote or there.is_remote
+        else Path(here.root).resolve() == Path(there.root).resolve()
+    )
+
+
+def _claim(db: Connection, destination: Storage, origin: str) -> None:
+    """Mark an empty destination as a copy of this hub. Refuse one that is anything but a copy of it."""
+    copy_of = facts.every(db).get("copy_of")
+    if copy_of is None and snapshots.is_empty(db):
+        facts.put(db, copy_of=origin, state_when_copied=snapshots.summary(db))
+    elif copy_of != origin:
+        raise _another_hub(destination)
+
+
+def _another_hub(destination: Storage) -> UsageError:
+    return UsageError(f"{destination.catalog.place} holds another hub. Copy to an empty place.")
+
+
+def _refuse_loss(db: Connection, destination: Storage, source: _SourceState) -> None:
+    """Raise if the copy has anything that the update would overwrite."""
+    place, own = destination.catalog.place, snapshots.take(db)
+    if own.facts["state_when_copied"] != snapshots.summary(db):
+        raise UsageError(
+            f"The copy at {place} has been written to, and updating it would lose that. Copy to an empty place."
+        )
+    hub_id, position = json.loads(own.facts.get("copied_from", "[null, 0]"))
+    newer = source.snapshot.lacks(own) or sorted(own.pins - source.snapshot.pins)
+    if not newer and hub_id == source.hub_id and position > source.position:
+        newer = ["later changes"]
+    if newer:
+        raise UsageError(
+            f"The copy at {place} has {newer[-1]}, which this hub lacks, so this hub seems to have been put back to "
+            "an older state. Updating the copy would lose that. Restore from the copy, or copy to an empty place."
+        )
+
+
+def _damage(source: Storage, damaged: Sequence[Part]) -> Damaged:
+    with source.catalog.reading() as db:
+        holding = versions.holding(db, [id_ for part in damaged for id_ in manifests.listing(db, part)])
+    refs = ", ".join(version.ref for version in holding[:8]) or "only rejects"
+    return Damaged(
+        f"Everything was copied except {len(damaged):,} parts that are damaged or missing here, such as "
+        f"{source.parts.location(damaged[0])}. They touch {refs}. `mdh verify` lists them all."
+    )

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from mdh_assets.core.errors import Damaged
 from mdh_assets.core.records import Part
+from mdh_assets.hub.maintenance import recover
 from mdh_assets.store.catalog import erasures, manifests, parts, versions
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import digest
@@ -48,6 +48,7 @@ class VerifyReport:
 
 
 def verify(storage: Storage) -> VerifyReport:
+    storage.check()
     stored: dict[Part, pa.Schema] = {}
     damage = []
     with storage.catalog.reading() as db:
@@ -63,13 +64,7 @@ def verify(storage: Storage) -> VerifyReport:
 
     def fault(number: int, part: Part) -> str | None:
         log.info("verifying part %s of %s", f"{number:,}", f"{len(stored):,}")
-        if storage.parts.lost([part]):
-            return "it is missing, or has changed size"
-        try:
-            table = storage.parts.read(stored[part], [part], "it")
-        except Damaged:
-            return "it is not readable Parquet, or fails its checksums"
-        return None if digest.of_table(table) == part.digest else "its values are not those that were stored"
+        return storage.parts.fault(part, stored[part])
 
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         faults = dict(zip(stored, threads.map(fault, range(1, len(stored) + 1), stored), strict=True))
@@ -78,4 +73,6 @@ def verify(storage: Storage) -> VerifyReport:
             # A part that clean-up has taken meanwhile is in no manifest now, and is not missed.
             if found and (ids := manifests.listing(db, part)):
                 damage.append(Damage(storage.parts.location(part), found, [v.ref for v in versions.holding(db, ids)]))
+    if fault_in_journal := recover.journal_fault(storage):
+        damage.append(Damage(f"{storage.files.place}/_journal", fault_in_journal, []))
     return VerifyReport(len(stored), damage, unfinished)

@@ -6,8 +6,9 @@ Every SQL statement on the catalog stands in this package, behind a named functi
         version = versions.resolve(db, ref)
 
 To add a table, declare it in tables.py, create it in migrations/, and give it a module of functions here.
+If its rows must survive the loss of the catalog, record their changes in journal.py.
 """
 
-from mdh_assets.store.catalog.connection import Catalog, Connection
+from mdh_assets.store.catalog.connection import FORMAT, Catalog, Connection
 
-__all__ = ["Catalog", "Connection"]
+__all__ = ["FORMAT", "Catalog", "Connection"]

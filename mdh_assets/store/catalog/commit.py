@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -21,9 +20,9 @@ from mdh_assets.core.records import (
     stable_metadata,
 )
 from mdh_assets.core.refs import Stage
-from mdh_assets.store.catalog import datasets, edges, manifests, parts, versions
+from mdh_assets.store.catalog import datasets, dating, edges, manifests, parts, rollbacks, versions
 from mdh_assets.store.catalog import tables as t
-from mdh_assets.store.catalog.connection import Connection, among, insert_missing
+from mdh_assets.store.catalog.connection import Connection, among
 from mdh_assets.store.catalog.manifests import Manifest
 from mdh_assets.store.catalog.versions import Member
 from mdh_assets.tables import arrow, concatenation, digest
@@ -111,9 +110,9 @@ def _replaced(
     others = {key: other for key, other in before.items() if key != partition} if same_partitioning else {}
     if spec.stage == "validated":
         if change.force:
-            _allow_again(db, spec.dataset_id, member)
-        else:
-            _refuse_if_rolled_back(db, spec.dataset_id, member)
+            rollbacks.allow_again(db, spec.dataset_id, member, forced=True)
+        elif reason := rollbacks.objection(db, spec.dataset_id, member, current):
+            raise CommitConflict(reason)
         fitting = _fitting(db, others, content.schema, change.force)
         if evicted := sorted(others.keys() - fitting.keys()):
             cause = (
@@ -135,35 +134,13 @@ def _replaced(
 
 def _restored(db: Connection, spec: CommitSpec, target: Version) -> _Content:
     """Return the target's partitions, and bar the content that came after it from coming back unforced."""
-    m, v = t.members.c, t.versions.c
-    later = (
-        sa.select(m.partition, t.manifests.c.digest, v.major, v.minor)
-        .join_from(t.members, t.manifests)
-        .join(t.versions, (v.dataset_id == m.dataset_id) & (v.stage == m.stage) & (v.number == m.since))
-        .where(m.dataset_id == target.dataset_id, m.stage == target.stage, m.since > target.number)
-    )
-    for partition, content, major, minor in db.execute(later).all():
-        barred = {"partition": partition, "digest": content, "label": f"{major}.{minor}"}
-        insert_missing(db, t.rolled_back, dataset_id=target.dataset_id, **barred)
+    rollbacks.bar_later_content(db, target)
     restored = versions.members(db, target)
     # This raises if clean-up has taken the rows meanwhile.
     parts.of_manifests(db, [member.manifest_id for member in restored.values()])
     for member in restored.values():
-        _allow_again(db, target.dataset_id, member)
+        rollbacks.allow_again(db, target.dataset_id, member)
     return _Content(restored, spec.attempt_id, f"rollback to {target.label}")
-
-
-def _allow_again(db: Connection, dataset: int, member: Member) -> None:
-    db.execute(sa.delete(t.rolled_back).filter_by(dataset_id=dataset, partition=member.partition, digest=member.digest))
-
-
-def _refuse_if_rolled_back(db: Connection, dataset: int, member: Member) -> None:
-    which = {"dataset_id": dataset, "partition": member.partition, "digest": member.digest}
-    if label := db.scalar(sa.select(t.rolled_back.c.label).filter_by(**which)):
-        raise CommitConflict(
-            f"These are the rows of version {label}, which was rolled back. "
-            "Fix the source, or force the run (--force, force=True) to publish them again."
-        )
 
 
 def _fitting(db: Connection, others: dict[str, Member], schema: pa.Schema, force: bool) -> dict[str, Member]:
@@ -215,8 +192,7 @@ def _advance(
             "cause": new.cause or ", ".join(structural + minor) or "first version",
             "message": spec.message,
             "author": spec.author,
-            # A ref by time relies on times that never fall, even if writers' clocks differ.
-            "created_at": max(datetime.now(UTC), head.created_at) if head else datetime.now(UTC),
+            "created_at": dating.date_after(db, head),
             "attempt_id": spec.attempt_id,
         },
     )

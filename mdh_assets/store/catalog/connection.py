@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,27 +17,33 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 import tenacity
 
-from mdh_assets.core.errors import NotFound, UsageError
+from mdh_assets.core.errors import NotFound, Unavailable, UsageError
 from mdh_assets.store.catalog import tables as t
-from mdh_assets.store.catalog.database import Database, Disconnected
+from mdh_assets.store.catalog.database import Database, Disconnected, NotPermitted
+from mdh_assets.store.folders import make_folder
 
 FORMAT = max(file.name[:4] for file in (Path(__file__).parent / "migrations" / "versions").glob("[0-9]*.py"))
 """The newest stored format, which is the number of the last migration."""
 T = TypeVar("T")
 Connection = sa.Connection
-_MIGRATION_LOCK = 0x6D6468
+_MIGRATION_LOCK, _EXCLUSIVE_LOCK = 0x6D6468, 0x6D6469
 
 # Alembic keeps the running migration in module globals.
 _migrating = threading.Lock()
 
 
 class Catalog:
-    """A catalog at a URL, or in a SQLite file. It connects on first use, and only a write creates it."""
+    """A catalog at a URL, or in a SQLite file. It connects on first use, and only a write creates it.
 
-    def __init__(self, url: str | Path) -> None:
+    `schema_of_file` returns the Arrow schema of a part's file, which a migration may need.
+    """
+
+    def __init__(self, url: str | Path, schema_of_file: Callable[[str], Any]) -> None:
         self._database = Database(url)
-        self.url, self._file = self._database.url, self._database.file
+        self.url, self.file = self._database.url, self._database.file
+        self._schema_of_file = schema_of_file
         self._current = False
+        self._upgraded_copy: Database | None = None
 
     @property
     def place(self) -> str:
@@ -48,13 +59,15 @@ class Catalog:
     def reading(self) -> Iterator[sa.Connection]:
         """Open a transaction that sees one consistent state of the catalog."""
         self._open(create=False)
-        with self._database.transaction(write=False) as db:
+        with (self._upgraded_copy or self._database).transaction(write=False) as db:
             yield db
 
     @contextmanager
     def writing(self, dry_run: bool = False) -> Iterator[Connection]:
         """Open a transaction that writes. A `dry_run` is rolled back at its end, and never creates the catalog."""
         self._open(create=not dry_run)
+        if self._upgraded_copy:
+            raise NotPermitted(f"The catalog at {self.place} is read-only. Use credentials that allow this.")
         with self._database.transaction(write=True) as db:
             yield db
             if dry_run:
@@ -81,45 +94,84 @@ class Catalog:
     def compact(self, tables: Sequence[sa.Table] = tuple(t.metadata.sorted_tables)) -> None:
         """Rewrite these tables, so that the database's own files keep no trace of deleted rows."""
         self._database.execute_alone(
-            "VACUUM" if self._file else f"VACUUM FULL {', '.join(table.name for table in tables)}"
+            "VACUUM" if self.file else f"VACUUM FULL {', '.join(table.name for table in tables)}"
         )
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Keep other copies, recoveries and sweeps of this hub out, or raise `Unavailable` if one is under way."""
+        busy = Unavailable(
+            f"Another copy, recovery or clean-up of the hub at {self.place} is under way. Try again later."
+        )
+        self.create()
+        if self.file:
+            import filelock
+
+            lock = filelock.FileLock(f"{self.file}.lock", timeout=0)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise busy from None
+            try:
+                yield
+            finally:
+                lock.release()
+            return
+        with self._database.transaction(write=True) as db:
+            if not db.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_EXCLUSIVE_LOCK))):
+                raise busy
+            yield
 
     def _open(self, create: bool) -> None:
         if self._current:
             return
         found = None
-        if not self._file or self._file.exists():
+        if not self.file or self.file.exists():
             with self._database.transaction(write=False) as db:
                 if sa.inspect(db).has_table("mdh_format"):
                     found = db.scalar(sa.text("SELECT version_num FROM mdh_format"))
         if found is None and not create:
             raise NotFound(
                 f"There is no hub at {self.place}. Publish something first with `mdh run` or `mdh put`, "
-                "or set MDH_HOME to an existing hub."
+                "or set MDH_HOME to an existing hub. If its catalog was lost, `mdh recover` rebuilds it from the store."
             )
         if found is not None and found > FORMAT:
             raise UsageError(
                 f"The hub at {self.place} is in format {found}, and this release reads up to {FORMAT}. "
                 "Upgrade mdh-assets."
             )
-        if found != FORMAT:
-            self._migrate()
+        if found is None:
+            self._migrate(self._database)
+        elif found != FORMAT:
+            self._upgrade(found)
         self._current = True
 
-    def _migrate(self) -> None:
+    def _upgrade(self, found: str) -> None:
+        """Migrate an older catalog. A SQLite file that cannot be written is read through a migrated copy."""
+        if self.file and not (os.access(self.file, os.W_OK) and os.access(self.file.parent, os.W_OK)):
+            folder = tempfile.mkdtemp(prefix="mdh-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            copy = Database(Path(shutil.copyfile(self.file, Path(folder, self.file.name))))
+            self._migrate(copy)
+            self._upgraded_copy = copy
+            return
+        try:
+            self._migrate(self._database)
+        except NotPermitted:
+            raise NotPermitted(
+                f"The hub at {self.place} is in format {found}, and these credentials cannot upgrade it to {FORMAT}. "
+                "Have the owner of its tables run `mdh ls` with this release."
+            ) from None
+
+    def _migrate(self, database: Database) -> None:
         from alembic import command, config
 
-        if self._file:
-            try:
-                self._file.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise UsageError(
-                    f"A hub cannot be made at {self.place}: {error.strerror}. Set MDH_HOME to a writable folder."
-                ) from None
-        with _migrating, self._database.transaction(write=True) as db:
-            if not self._file:
+        if database.file:
+            make_folder(database.file.parent, f"{database.file.name}*")
+        with _migrating, database.transaction(write=True) as db:
+            if not database.file:
                 db.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            settings = config.Config(attributes={"connection": db})
+            settings = config.Config(attributes={"connection": db, "schema_of_file": self._schema_of_file})
             settings.set_main_option("script_location", "mdh_assets.store.catalog:migrations")
             command.upgrade(settings, FORMAT)
 
@@ -133,3 +185,11 @@ def insert_missing(db: sa.Connection, table: sa.Table, **values: Any) -> None:
 def among(column: sa.ColumnElement[Any], values: Collection[Any]) -> sa.ColumnElement[bool]:
     """Return `column IN values` with the values inlined, since databases limit the number of bound parameters."""
     return column.in_(sa.bindparam(None, list(values), column.type, expanding=True, literal_execute=True))
+
+
+def now(db: Connection) -> datetime:
+    """Return the time by the catalog's own clock. On Postgres that is the server's, which all writers share."""
+    if db.dialect.name == "sqlite":
+        return datetime.now(UTC)
+    time: datetime = db.execute(sa.select(sa.func.clock_timestamp())).scalar_one()
+    return time.astimezone(UTC)

@@ -44,15 +44,19 @@ def save(db: Connection, dataset: int, content: Manifest, prefer: int | None = N
     An erasure can leave several manifests with the same content. `prefer` chooses among those.
     """
     datasets.lock(db, dataset)
-    schema_id = save_schema(db, content.schema)
-    identity = {"dataset_id": dataset, "digest": content.digest, "schema_id": schema_id, "has_rows": content.has_rows}
-    if same := list(db.scalars(sa.select(t.manifests.c.id).filter_by(**identity))):
-        manifest_id = prefer if prefer in same else same[0]
+    m = t.manifests.c
+    identity = {"dataset_id": dataset, "digest": content.digest, "has_rows": content.has_rows}
+    # The same values are the same content, whether or not their type has a fixed width.
+    same_dtypes = m.schema_id.startswith(digest.of_logical_schema(content.schema))
+    same: dict[int, str] = dict(db.execute(sa.select(m.id, m.schema_id).filter_by(**identity).where(same_dtypes)).all())
+    if same:
+        manifest_id = prefer if prefer is not None and prefer in same else min(same)
+        schema_id = same[manifest_id]
     else:
-        new = sa.insert(t.manifests).values(**identity, rows=content.rows)
-        manifest_id = db.execute(new.returning(t.manifests.c.id)).scalar_one()
+        schema_id = save_schema(db, content.schema)
+        new = sa.insert(t.manifests).values(**identity, schema_id=schema_id, rows=content.rows)
+        manifest_id = db.execute(new.returning(m.id)).scalar_one()
         set_parts(db, manifest_id, content.parts)
-    assert manifest_id is not None
     if content.profile is not None:
         insert_missing(db, t.profiles, manifest_id=manifest_id, profile=content.profile)
     return manifest_id, schema_id
@@ -82,6 +86,12 @@ def summaries(db: Connection, dataset: int | None = None, has_rows: bool = True)
 def listing(db: Connection, part: Part) -> list[int]:
     """Return the ids of the manifests that list this part."""
     return list(db.scalars(sa.select(t.manifest_parts.c.manifest_id).filter_by(part_id=part.id)))
+
+
+def schema_of_part(db: Connection, part: Part) -> pa.Schema | None:
+    """Return a schema under which the part has its digest, or None if no manifest lists it."""
+    found = db.scalar(sa.select(t.manifests.c.schema_id).join(t.manifest_parts).filter_by(part_id=part.id).limit(1))
+    return None if found is None else load_schema(db, found)
 
 
 def profiles(db: Connection, manifest_ids: Sequence[int]) -> dict[int, Any]:

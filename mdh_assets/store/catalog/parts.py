@@ -14,11 +14,11 @@ from mdh_assets.core.errors import NotFound
 from mdh_assets.core.records import (
     Part,
 )
-from mdh_assets.store.catalog import datasets
+from mdh_assets.store.catalog import datasets, journal
 from mdh_assets.store.catalog import tables as t
 from mdh_assets.store.catalog.connection import Connection, among
 
-_FIELDS = t.parts.c["id", "path", "digest", "rows", "size"]
+_FIELDS = t.parts.c["id", "path", "digest", "rows", "size", "checksum", "footer_checksum"]
 IS_UNUSED = ~sa.exists().where(t.manifest_parts.c.part_id == t.parts.c.id)
 
 
@@ -47,13 +47,35 @@ def register(db: Connection, dataset: int, folder: str, rows: Mapping[str, int])
 
 
 def confirm(db: Connection, dataset: int, written: Sequence[Part], replacing: Mapping[str, Part]) -> None:
-    """Record the sizes of parts that are now synced. Manifests that listed a lost part get its new copy."""
+    """Record the sizes and checksums of synced parts. Manifests that listed a damaged part get its new copy."""
     datasets.lock(db, dataset)
-    confirming = sa.update(t.parts).where(t.parts.c.id == sa.bindparam("part"))
-    db.execute(confirming, [{"part": part.id, "size": part.size} for part in written])
+    facts = [
+        {"part": p.id, "size": p.size, "checksum": p.checksum, "footer_checksum": p.footer_checksum} for p in written
+    ]
+    db.execute(sa.update(t.parts).where(t.parts.c.id == sa.bindparam("part")), facts)
     for part in written:
-        if lost := replacing.get(part.digest):
-            db.execute(sa.update(t.manifest_parts).filter_by(part_id=lost.id).values(part_id=part.id))
+        if part.digest in replacing:
+            copies = sa.select(t.parts.c.id).filter_by(dataset_id=dataset, digest=part.digest)
+            listing = sa.update(t.manifest_parts).where(t.manifest_parts.c.part_id.in_(copies))
+            db.execute(listing.values(part_id=part.id))
+    if replacing:
+        journal.require_checkpoint(db)
+
+
+def add_checksums(db: Connection, checked: Sequence[Part]) -> None:
+    """Record the checksums of parts from format 0001, now that their values have matched their digests."""
+    facts = [{"part": p.id, "checksum": p.checksum, "footer_checksum": p.footer_checksum} for p in checked]
+    db.execute(sa.update(t.parts).where(t.parts.c.id == sa.bindparam("part")), facts)
+
+
+def in_use(db: Connection) -> list[Part]:
+    """Return every part that a manifest lists."""
+    return [Part(*row) for row in db.execute(sa.select(*_FIELDS).where(~IS_UNUSED).order_by(t.parts.c.id))]
+
+
+def paths(db: Connection) -> set[str]:
+    """Return the path of every part that is registered, whether or not its file is written."""
+    return set(db.scalars(sa.select(t.parts.c.path)))
 
 
 def of_manifests(db: Connection, manifest_ids: Sequence[int]) -> list[Part]:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from mdh_assets.core.errors import NotFound
 from mdh_assets.core.records import Version
-from mdh_assets.store.catalog import datasets
+from mdh_assets.store.catalog import datasets, journal
 from mdh_assets.store.catalog import tables as t
 from mdh_assets.store.catalog.connection import Connection, insert_missing
 
@@ -19,6 +19,7 @@ def set_tag(db: Connection, version: Version, tag: str) -> None:
     which = {"dataset_id": version.dataset_id, "stage": version.stage, "tag": tag}
     db.execute(sa.delete(t.tags).filter_by(**which))
     db.execute(sa.insert(t.tags).values(**which, version_id=version.id))
+    journal.record_tags(db, version.dataset_id)
 
 
 def add_consumer(db: Connection, version: Version, name: str, columns: Sequence[str] = ()) -> None:
@@ -29,6 +30,7 @@ def add_consumer(db: Connection, version: Version, name: str, columns: Sequence[
     if columns:
         earlier = db.scalar(sa.select(t.consumers.c["columns"]).filter_by(**which)) or ()
         db.execute(sa.update(t.consumers).filter_by(**which).values(columns=list(dict.fromkeys([*earlier, *columns]))))
+    journal.record_consumer(db, name)
 
 
 def _lock_unless_expired(db: Connection, version: Version) -> None:

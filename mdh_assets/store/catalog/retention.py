@@ -5,21 +5,21 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
-from mdh_assets.store.catalog import edges, versions
+from mdh_assets.store.catalog import connection, edges, rollbacks, versions
 from mdh_assets.store.catalog import tables as t
 from mdh_assets.store.catalog.connection import Connection, among
 
 
-def unneeded(db: Connection, dataset_ids: Collection[int], keep: int, young: datetime) -> set[int]:
-    """Return the manifests whose rows may expire, if each stage keeps `keep` versions and all those since `young`."""
-    m = t.manifests.c
+def unneeded(db: Connection, dataset_ids: Collection[int], keep: int, keep_for: timedelta) -> set[int]:
+    """Return the manifests whose rows may expire, if each stage keeps `keep` versions and all recent ones."""
+    m, young = t.manifests.c, connection.now(db) - keep_for
     stored = set(db.scalars(sa.select(m.id).where(m.has_rows, among(m.dataset_id, dataset_ids))))
-    return stored - _needed(db, keep, young)
+    return stored - _needed(db, keep, young) - set(db.scalars(rollbacks.barred_manifests()))
 
 
 def expire(db: Connection, manifest_ids: set[int], now: datetime) -> list[str]:

@@ -1,31 +1,59 @@
-"""The whole catalog as one value, which `mdh copy` takes from one hub and puts into another."""
+"""The whole catalog as one value: what `mdh copy` carries to another hub, and what a checkpoint holds."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
-from mdh_assets.core.records import (
-    Part,
-)
-from mdh_assets.store.catalog import parts
+from mdh_assets.core.records import Part
+from mdh_assets.core.refs import Ref
+from mdh_assets.store.catalog import facts, journal, parts
 from mdh_assets.store.catalog import tables as t
-from mdh_assets.store.catalog.connection import Connection, insert_missing
+from mdh_assets.store.catalog.connection import Connection
+from mdh_assets.store.catalog.journal import Row
 from mdh_assets.tables import digest
+
+_TABLES = [table for table in t.metadata.sorted_tables if table not in (t.facts, t.journal)]
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Every row of every table, apart from the facts about the hub itself and the parts that nothing uses."""
+    """Every row of every table, apart from the journal and the parts that nothing uses."""
 
-    rows: Mapping[sa.Table, list[dict[str, Any]]]
+    rows: Mapping[sa.Table, list[Row]] = field(default_factory=lambda: {table: [] for table in _TABLES})
+    facts: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def parts(self) -> list[Part]:
-        return [Part(row["id"], row["path"], row["digest"], row["rows"], row["size"]) for row in self.rows[t.parts]]
+        return [Part(**{name: row[name] for name in Part.__dataclass_fields__}) for row in self.rows[t.parts]]
+
+    @property
+    def history(self) -> dict[Any, str]:
+        """The versions and erasures, each named for people. Neither is ever deleted, so a later state has them all."""
+        names = {row["id"]: row["name"] for row in self.rows[t.datasets]}
+        found: dict[Any, str] = {}
+        for row in sorted(self.rows[t.versions], key=lambda row: row["id"]):
+            ref = f"{Ref(names[row['dataset_id']], row['stage']).path}@{row['major']}.{row['minor']}"
+            found[ref, row["created_at"]] = ref
+        for row in self.rows[t.erasures]:
+            found[names[row["dataset_id"]], row["hash"]] = f"an erasure in {names[row['dataset_id']]}"
+        return found
+
+    @property
+    def pins(self) -> set[str]:
+        """The tags and the consumers, each named for people. A retrain's are left out, as a failed one's is deleted."""
+        trained = {row["model"] for row in self.rows[t.retrains]}
+        readers = {f"a read by {row['name']}" for row in self.rows[t.consumers] if row["name"] not in trained}
+        return readers | {f"the tag {row['tag']}" for row in self.rows[t.tags]}
+
+    def lacks(self, other: Snapshot) -> list[str]:
+        """Return the versions and erasures that the other snapshot has and this one has not."""
+        own = self.history
+        return [name for key, name in other.history.items() if key not in own]
 
     @property
     def version_count(self) -> int:
@@ -36,23 +64,34 @@ class Snapshot:
         return bool(self.rows[t.erasures])
 
     @property
-    def identity(self) -> str | None:
-        """A hub is known by its first attempt, which its copies share. An empty hub has no identity."""
+    def origin(self) -> str | None:
+        """A hash of the hub's first attempt, which its copies share. An empty hub has none."""
         first = min(self.rows[t.attempts], key=lambda row: row["id"], default=None)
         return None if first is None else digest.of_json([first["started_at"].isoformat(), first["host"], first["pid"]])
 
+    def to_json(self) -> bytes:
+        return journal.to_json({"facts": self.facts, "rows": {table.name: rows for table, rows in self.rows.items()}})
+
+    @classmethod
+    def replay(cls, checkpoint: bytes, entries: Iterable[bytes]) -> Snapshot:
+        """Return the snapshot that a checkpoint and the journal's entries after it add up to."""
+        saved = json.loads(checkpoint)
+        groups = {table.name: journal.grouped(table, saved["rows"][table.name]) for table in _TABLES}
+        for entry in entries:
+            for name, changed in json.loads(entry).items():
+                groups[name].update((tuple(key), rows) for key, rows in changed)
+        rows = {table: [row for group in groups[table.name].values() for row in group] for table in _TABLES}
+        return cls({table: journal.from_json(table, rows[table]) for table in _TABLES}, saved["facts"])
+
 
 def take(db: Connection) -> Snapshot:
-    def rows(table: sa.Table) -> list[dict[str, Any]]:
-        query = sa.select(table).where(~parts.IS_UNUSED if table is t.parts else sa.true())
-        return [dict(zip(table.c.keys(), row, strict=True)) for row in db.execute(query)]
-
-    return Snapshot({table: rows(table) for table in t.metadata.sorted_tables if table not in (t.facts, t.journal)})
+    rows = {table: journal.rows_of(db, table, ~parts.IS_UNUSED if table is t.parts else sa.true()) for table in _TABLES}
+    return Snapshot(rows, facts.every(db))
 
 
 def put(db: Connection, snapshot: Snapshot) -> None:
-    """Replace everything in this catalog with the snapshot."""
-    for table in reversed(list(snapshot.rows)):
+    """Replace this catalog's rows with the snapshot's. Its facts stay as they are."""
+    for table in reversed(_TABLES):
         db.execute(sa.delete(table))
     for table, rows in snapshot.rows.items():
         if rows:
@@ -60,40 +99,14 @@ def put(db: Connection, snapshot: Snapshot) -> None:
         if rows and db.dialect.name == "postgresql" and table.autoincrement_column is not None:
             last = max(row["id"] for row in rows)
             db.execute(sa.select(sa.func.setval(sa.func.pg_get_serial_sequence(table.name, "id"), last)))
-    _remember_state(db)
 
 
 def is_empty(db: Connection) -> bool:
-    return not _state(db)[0]
+    return not db.scalar(sa.select(sa.exists().select_from(t.attempts)))
 
 
-def copy_of(db: Connection) -> str | None:
-    """Return the identity of the hub that this one is a copy of, if it is a copy."""
-    return _fact(db, "copy_of")
-
-
-def mark_as_copy(db: Connection, identity: str) -> None:
-    insert_missing(db, t.facts, name="copy_of", value=identity)
-    _remember_state(db)
-
-
-def was_written_to(db: Connection) -> bool:
-    """Return whether this copy has gained anything of its own since it was last updated."""
-    return _fact(db, "state_when_copied") != digest.of_json(_state(db))
-
-
-def _fact(db: Connection, name: str) -> str | None:
-    value: str | None = db.scalar(sa.select(t.facts.c.value).filter_by(name=name))
-    return value
-
-
-def _state(db: Connection) -> list[Any]:
-    """Return a value that changes whenever something is added that an update of the copy would overwrite."""
+def summary(db: Connection) -> str:
+    """Return a hash that changes whenever something is added that an update of a copy would overwrite."""
     counted = (t.attempts, t.consumers, t.retrains, t.erasures)
     tags = sorted(map(list, db.execute(sa.select(t.tags))))
-    return [*(db.scalar(sa.select(sa.func.count()).select_from(table)) for table in counted), tags]
-
-
-def _remember_state(db: Connection) -> None:
-    db.execute(sa.delete(t.facts).filter_by(name="state_when_copied"))
-    db.execute(sa.insert(t.facts).values(name="state_when_copied", value=digest.of_json(_state(db))))
+    return digest.of_json([*(db.scalar(sa.select(sa.func.count()).select_from(table)) for table in counted), tags])

@@ -15,7 +15,7 @@ from mdh_assets.core.records import (
     Version,
 )
 from mdh_assets.core.refs import Ref, Stage
-from mdh_assets.store.catalog import datasets
+from mdh_assets.store.catalog import datasets, dating
 from mdh_assets.store.catalog import tables as t
 from mdh_assets.store.catalog.connection import Connection, among
 
@@ -44,7 +44,8 @@ def resolve(db: Connection, ref: Ref) -> Version:
             pin = (t.versions.c.major == major) & (t.versions.c.minor == minor)
             wanted = f"version {major}.{minor}"
         case datetime():
-            pin, wanted = t.versions.c.created_at <= ref.at, f"version as early as {ref.at.isoformat()}"
+            pin = t.versions.c.number == dating.number_at(db, ref, dataset, ref.at)
+            wanted = f"version as early as {ref.at.isoformat()}"
         case str():
             tagged = sa.select(t.tags.c.version_id).filter_by(dataset_id=dataset, stage=ref.stage, tag=ref.at)
             pin, wanted = t.versions.c.id == tagged.scalar_subquery(), f"tag {ref.at!r}"

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from mdh_assets.store.catalog.manifests import Manifest
-from mdh_assets.store.parts import chunking
+from mdh_assets.store.parts import chunking, readability
 from mdh_assets.tables import digest
 
 
@@ -28,6 +28,7 @@ class ChunkedTable:
 
 
 def chunk(table: pa.Table, *, in_one_part: bool = False) -> ChunkedTable:
+    readability.check(table)
     chunks = [] if not table.num_columns else [table] if in_one_part else chunking.split(table)
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         digests = list(threads.map(digest.of_table, chunks))

@@ -1,171 +1,135 @@
-"""Parquet parts in a folder or on S3: writes a table as parts, and reads parts back."""
+"""The parts of a store: writes a table as parts, checks them, and reads them back."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.dataset as ds
-import pyarrow.fs
 import pyarrow.parquet as pq
 
-from mdh_assets.core import filesystems
-from mdh_assets.core.errors import Damaged, Unavailable
+from mdh_assets.core.errors import Damaged, MdhError, Unavailable, UsageError
 from mdh_assets.core.records import Part
-from mdh_assets.store.catalog import Catalog
+from mdh_assets.store.catalog import Catalog, manifests
 from mdh_assets.store.catalog import parts as catalog_parts
 from mdh_assets.store.catalog.manifests import Manifest
+from mdh_assets.store.files import IO_THREADS, StoreFiles
+from mdh_assets.store.parts import checksums, decoding
 from mdh_assets.store.parts.chunked import ChunkedTable
 from mdh_assets.store.parts.encoding import parquet_options
-from mdh_assets.tables import arrow, concatenation
+from mdh_assets.tables import digest
 
-_IO_THREADS = 8
+T = TypeVar("T")
+# A read checks whole files if they are this small together, or if it takes this share of their columns anyway.
+_SMALL_READ_BYTES, _MOST_COLUMNS = 2**22, 0.25
+_MISSING, _CHANGED = "is missing or has changed size", "does not match its checksum"
 
 
 class PartStore:
-    def __init__(self, url: str, catalog: Catalog) -> None:
-        self._fs, self._root, self._scheme = filesystems.resolve(url)
-        self._catalog = catalog
-        self.place = self._scheme + self._root
+    """In each method, `what` names the rows for the message of an error, as in "feedback@1.4"."""
+
+    def __init__(self, files: StoreFiles, catalog: Catalog) -> None:
+        self._files, self._catalog, self.place = files, catalog, files.place
 
     def location(self, part: Part) -> str:
         """Return the part's path or URL, as other programs would open it."""
         return f"{self.place}/{part.path}"
 
-    def _path(self, part: Part) -> str:
-        return f"{self._root}/{part.path}"
+    def paths(self) -> list[str]:
+        """Return every part's file in the store, whether or not the catalog knows it."""
+        return list(self._files.parts())
+
+    def delete(self, paths: Iterable[str]) -> None:
+        self._files.delete(paths)
 
     def write(self, dataset: int, name: str, chunked: ChunkedTable) -> Manifest:
-        """Write and sync the parts that this dataset does not have yet, and return the table's manifest."""
+        """Write and sync the parts that this dataset lacks or has only damaged, and return the table's manifest."""
         content = dict(zip(chunked.digests, chunked.chunks, strict=True))
         known = self._catalog.write(lambda db: catalog_parts.claim(db, dataset, chunked.digests))
-        lost = {part.digest: part for part in self.lost(list(known.values()))}
-        if needed := {key: piece.num_rows for key, piece in content.items() if key in lost or key not in known}:
+        damaged = {part.digest: part for part in self.damaged(list(known.values()), chunked.table.schema)}
+        if needed := {key: chunk.num_rows for key, chunk in content.items() if key in damaged or key not in known}:
             options = parquet_options(chunked.table)
             new = self._catalog.write(lambda db: catalog_parts.register(db, dataset, name, needed))
             try:
-                with self._storing([name]), ThreadPoolExecutor(pa.cpu_count()) as threads:
-                    written = list(threads.map(lambda part: self._write(part, content[part.digest], options), new))
-            except Unavailable:
+                written = self._each(lambda part: self._write(part, content[part.digest], options), new)
+                self._files.sync_folders(part.path for part in new)
+            except MdhError as error:
                 # On a full disk, the catalog needs this room to record the failure.
                 with suppress(Unavailable):
                     self.delete(part.path for part in new)
-                raise
-            self._catalog.write(lambda db: catalog_parts.confirm(db, dataset, written, lost))
+                raise type(error)(f"{error.public} No version was made.", error.private) from None
+            self._catalog.write(lambda db: catalog_parts.confirm(db, dataset, written, damaged))
             known |= {part.digest: part for part in written}
         return replace(chunked.without_rows(), parts=tuple(known[key] for key in chunked.digests), has_rows=True)
 
-    @contextmanager
-    def _storing(self, folders: Collection[str]) -> Iterator[None]:
-        paths = [] if self._scheme else [Path(self._root, folder) for folder in folders]
-        with self._reaching("written to. No version was made"):
-            for path in paths:
-                path.mkdir(parents=True, exist_ok=True)
-            yield
-            for changed in {changed for path in paths for changed in (path, *path.parents[:2])}:
-                _sync(changed)
-
-    @contextmanager
-    def _reaching(self, failed: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise Unavailable(
-                f"The store at {self.place} could not be {failed}: {error}. "
-                "Check its free space, permissions or server, and try again."
-            ) from None
-
-    @contextmanager
-    def _creating(self, part: Part) -> Iterator[pa.NativeFile]:
-        with self._fs.open_output_stream(self._path(part), compression=None, buffer_size=2**20) as stream:
-            yield stream
-        if not self._scheme:
-            _sync(Path(self._path(part)))
-
-    def _write(self, part: Part, piece: pa.Table, options: dict[str, Any]) -> Part:
+    def _write(self, part: Part, chunk: pa.Table, options: dict[str, Any]) -> Part:
         # The pandas dtypes stay in the catalog's schema, so that one part serves versions that differ only in those.
-        plain = pa.Table.from_arrays(piece.columns, names=piece.column_names)
-        with self._creating(part) as stream:
-            pq.write_table(plain, stream, **options)
-            return replace(part, size=stream.tell())
+        plain, sink = pa.Table.from_arrays(chunk.columns, names=chunk.column_names), pa.BufferOutputStream()
+        try:
+            pq.write_table(plain, sink, **options)
+        except decoding.DECODING_ERRORS as error:
+            raise UsageError("Parquet cannot hold these rows. Give their columns plainer types.", str(error)) from None
+        self._files.write(part.path, data := sink.getvalue())
+        return checksums.added(part, data)
 
-    def copy_from(self, source: PartStore, parts: Sequence[Part]) -> None:
-        def copy(part: Part) -> None:
-            with source._fs.open_input_file(source._path(part)) as file:
-                data = file.read_buffer()
-            with self._creating(part) as stream:
-                stream.write(data)
+    def copy_from(self, source: PartStore, parts: Sequence[Part]) -> list[Part]:
+        """Copy the parts that are sound in the source, and return those that are not."""
 
-        with (
-            self._storing({part.path.rpartition("/")[0] for part in parts}),
-            ThreadPoolExecutor(_IO_THREADS) as threads,
-        ):
-            list(threads.map(copy, parts))
+        def copy(part: Part) -> bool:
+            with suppress(Damaged):
+                self._files.write(part.path, source._load(part, "It")[0])
+                return True
+            return False
 
-    def paths(self) -> list[str]:
-        """Return every file in the store, whether or not the catalog knows it."""
-        with self._reaching("listed"):
-            found = self._fs.get_file_info(pyarrow.fs.FileSelector(self._root, allow_not_found=True, recursive=True))
-        return [info.path.removeprefix(f"{self._root}/") for info in found if info.is_file]
-
-    def delete(self, paths: Iterable[str]) -> None:
-        with self._reaching("cleaned"):
-            for path in paths:
-                with suppress(FileNotFoundError):
-                    self._fs.delete_file(f"{self._root}/{path}")
+        copied = dict(zip(parts, self._each(copy, parts), strict=True))
+        self._files.sync_folders(part.path for part in parts if copied[part])
+        return [part for part in parts if not copied[part]]
 
     def lost(self, parts: Sequence[Part]) -> list[Part]:
         """Return those of the parts that are missing, or are not of the recorded size."""
-        paths = [self._path(part) for part in parts]
-        with self._reaching("read"), ThreadPoolExecutor(_IO_THREADS) as threads:
-            found = list(threads.map(self._fs.get_file_info, paths)) if self._scheme else self._fs.get_file_info(paths)
-        return [part for part, info in zip(parts, found, strict=True) if info.size != part.size]
+        sizes = self._files.sizes([part.path for part in parts])
+        return [part for part, size in zip(parts, sizes, strict=True) if size != part.size]
 
-    def check(self, parts: Sequence[Part], what: str) -> None:
-        """Raise `Damaged` if a part is lost. `what` names the rows in the message."""
-        if lost := self.lost(parts):
-            raise Damaged(
-                f"{what} cannot be read: the part {self.location(lost[0])} is missing or has changed size. "
-                "Restore it from a copy, or publish the same rows again."
-            )
+    def damaged(self, parts: Sequence[Part], schema: pa.Schema | None = None) -> list[Part]:
+        """Read the parts' bytes, and return those that are lost or changed. `schema` is theirs, if it is known."""
+
+        def checked(part: Part) -> Part | None:
+            with suppress(Damaged):
+                return self._load(part, "It", schema)[1]
+            return None
+
+        results = self._each(checked, parts)
+        self._remember_checksums(parts, results)
+        return [part for part, result in zip(parts, results, strict=True) if result is None]
+
+    def check(self, parts: Sequence[Part], what: str, whole: bool = False) -> None:
+        """Raise `Damaged` if a part is lost or changed. Of large parts only the footers are read, unless `whole`."""
+        if whole or _are_small(parts):
+            self._remember_checksums(parts, self._each(lambda part: self._load(part, what)[1], parts))
+            return
+        for part in self.lost(parts):
+            raise self._damage(what, part, _MISSING)
+
+        def check_footer(part: Part) -> None:
+            if part.footer_checksum:
+                end = self._files.read(part.path, last=checksums.footer_length(part.footer_checksum))
+                if end is None or checksums.of_footer(end) != part.footer_checksum:
+                    raise self._damage(what, part, _CHANGED)
+
+        self._each(check_footer, parts)
 
     def open(self, schema: pa.Schema, parts: Sequence[Part], what: str) -> ds.Dataset:
+        """Return the parts as a dataset that streams."""
         self.check(parts, what)
-        checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True, pre_buffer=bool(self._scheme))
-        dataset = ds.FileSystemDataset.from_paths(
-            [self._path(part) for part in parts],
-            schema=schema,
-            format=ds.ParquetFileFormat(default_fragment_scan_options=checked),
-            filesystem=self._fs,
-        )
-        nested = [field for field in schema if pa.types.is_nested(field.type) or "was_nested" in arrow.notes(field)]
-        files = list(dataset.get_fragments()) if nested else []
+        files = self._files
         with self._decoding(what):
-            odd = [any(_needs_own_cast(file.physical_schema, field) for field in nested) for file in files]
-            if not any(odd):
-                return dataset
-            chunks = [
-                ds.InMemoryDataset(concatenation.in_schema(file.to_table(file.physical_schema), schema))
-                if is_odd
-                else ds.FileSystemDataset([file], schema, dataset.format, self._fs)
-                for file, is_odd in zip(files, odd, strict=True)
-            ]
-        return ds.UnionDataset(schema, chunks)
-
-    @contextmanager
-    def _decoding(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, pa.ArrowInvalid) as error:
-            if "AWS Error" in str(error):
-                raise Unavailable(f"{what} could not be fetched: {error}. Try again.") from None
-            raise Damaged(f"{what} cannot be read: {error}. Restore its parts from a copy.") from None
+            return decoding.from_paths(
+                [f"{files.root}/{part.path}" for part in parts], schema, files.fs, files.is_remote
+            )
 
     def read(
         self,
@@ -175,26 +139,88 @@ class PartStore:
         columns: Sequence[str] | None = None,
         where: ds.Expression | None = None,
     ) -> pa.Table:
+        """Return the parts' rows. A read of few columns, or with a filter, does not fetch whole files."""
+
+        def decoded(part: Part) -> tuple[pa.Table, Part]:
+            data, checked = self._load(part, what)
+            return decoding.from_bytes(data, schema, columns, where), checked
+
+        takes_most = where is None and (columns is None or len(columns) >= _MOST_COLUMNS * len(schema))
         with self._decoding(what):
-            table = self.open(schema, parts, what).to_table(columns=columns, filter=where)
+            if parts and columns != [] and (takes_most or _are_small(parts)):
+                tables, checked = zip(*self._each(decoded, parts), strict=True)
+                self._remember_checksums(parts, checked)
+                table = pa.concat_tables(tables)
+            else:
+                table = self.open(schema, parts, what).to_table(columns=columns, filter=where)
         if where is None and table.num_rows != sum(part.rows for part in parts):
             raise Damaged(f"{what} does not hold the rows that the catalog recorded. Restore its parts from a copy.")
         return table
 
+    def fault(self, part: Part, schema: pa.Schema) -> str | None:
+        """Check a part's size, values and bytes, and return what is wrong with it."""
+        data = self._files.read(part.path)
+        if data is None or data.size != part.size:
+            return "it is missing, or has changed size"
+        try:
+            table = decoding.from_bytes(data, schema)
+        except decoding.DECODING_ERRORS:
+            return "it is not readable Parquet"
+        if digest.of_table(table) != part.digest:
+            return "its values are not those that were stored"
+        checked = checksums.added(part, data)
+        self._remember_checksums([part], [checked])
+        return None if part.checksum in (None, checked.checksum) else "its bytes do not match their checksum"
 
-def _needs_own_cast(stored: pa.Schema, wanted: pa.Field) -> bool:
-    """Return whether Arrow's own reader would fail to give a stored column the wanted type.
+    def _load(self, part: Part, what: str, schema: pa.Schema | None = None) -> tuple[pa.Buffer, Part]:
+        """Return a part's bytes once they are checked, and the part with its checksums."""
+        data = self._files.read(part.path)
+        if data is None or data.size != part.size:
+            raise self._damage(what, part, _MISSING)
+        if part.checksum is None and self._has_its_digest(part, data, schema):
+            return data, checksums.added(part, data)
+        if checksums.of_file(data) != part.checksum:
+            raise self._damage(what, part, _CHANGED)
+        return data, part
 
-    It cannot make text of nested values, and its cast breaks a list that has the type null in it.
-    """
-    if wanted.name not in stored.names or (type_ := stored.field(wanted.name).type) == wanted.type:
+    def _has_its_digest(self, part: Part, data: pa.Buffer, schema: pa.Schema | None) -> bool:
+        """Check a part from format 0001, which has no checksum, by its values."""
+        if schema is None:
+            with self._catalog.reading() as db:
+                schema = manifests.schema_of_part(db, part)
+        with suppress(*decoding.DECODING_ERRORS):
+            # A part that has expired during this read is in no manifest, so its own schema has to do.
+            own = pq.read_schema(pa.BufferReader(data)) if schema is None else schema
+            return digest.of_table(decoding.from_bytes(data, own)) == part.digest
         return False
-    return pa.types.is_nested(type_) and (arrow.is_text(wanted.type) or "null" in arrow.type_name(type_))
+
+    def _remember_checksums(self, parts: Sequence[Part], checked: Sequence[Part | None]) -> None:
+        """Spare later reads the check by values. A reader who may not write does without."""
+        if new := [result for part, result in zip(parts, checked, strict=True) if result and not part.checksum]:
+            with suppress(MdhError), self._catalog.writing() as db:
+                catalog_parts.add_checksums(db, new)
+
+    def _each(self, work: Callable[[Part], T], parts: Sequence[Part]) -> list[T]:
+        if len(parts) < 2:
+            return list(map(work, parts))
+        with ThreadPoolExecutor(max(pa.cpu_count(), IO_THREADS if self._files.is_remote else 0)) as threads:
+            return list(threads.map(work, parts))
+
+    def _damage(self, what: str, part: Part, fault: str) -> Damaged:
+        return Damaged(
+            f"{what} cannot be read: the part {self.location(part)} {fault}. "
+            "Restore it from a copy, or publish the same rows again."
+        )
+
+    @contextmanager
+    def _decoding(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except decoding.DECODING_ERRORS as error:
+            if "AWS Error" in str(error):
+                raise Unavailable(f"{what} could not be fetched: {error}. Try again.") from None
+            raise Damaged(f"{what} cannot be read: {error}. Restore its parts from a copy.") from None
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _are_small(parts: Sequence[Part]) -> bool:
+    return sum(part.size or 0 for part in parts) <= _SMALL_READ_BYTES

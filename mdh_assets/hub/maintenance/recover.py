@@ -1,0 +1,153 @@
+"""Brings a catalog and its store together again, when one of them was lost, put back or moved."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from mdh_assets.core.errors import Damaged, NotFound, UsageError
+from mdh_assets.store.catalog import FORMAT, facts, journal, snapshots
+from mdh_assets.store.catalog.facts import Identity
+from mdh_assets.store.catalog.journal import Position
+from mdh_assets.store.catalog.snapshots import Snapshot
+from mdh_assets.store.journal import StoreJournal
+from mdh_assets.store.pairing import CatalogState, Pairing
+from mdh_assets.store.storage import Storage
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """What a recovery did, or would do.
+
+    Attributes:
+        action: "rebuild" if the catalog is rebuilt from the store's journal, "adopt" if the catalog takes this store
+            as its own, and "none" if the two belong together already.
+        store: Where the store is.
+        recovered: The versions and erasures that the catalog gains.
+        missing_parts: How many parts the catalog lists that the store lacks.
+        unknown_files: The store's files that belong to no version. The next `gc` deletes them.
+    """
+
+    action: Literal["rebuild", "adopt", "none"]
+    store: str
+    recovered: list[str]
+    missing_parts: int
+    unknown_files: list[str]
+
+
+class _Replayed(NamedTuple):
+    hub_id: str
+    position: Position
+    snapshot: Snapshot
+
+
+def recover(storage: Storage, apply: bool) -> Recovery:
+    pairing, state = storage.pairing()
+    marks = pairing.journal.checkpoints()
+    if marks and not _is_up_to_date(pairing, state):
+        return _rebuild(storage, pairing, marks, apply)
+    unknown, (missing, total) = sorted(pairing.unknown_files()), pairing.missing_parts()
+    at_home = state.identity is not None and pairing.address in state.identity.addresses
+    if marks and at_home:
+        return Recovery("none", storage.files.place, [], missing, unknown)
+    if not marks and unknown:
+        raise Damaged("\n  ".join([pairing.of_unknown_files(unknown).public, *unknown]))
+    storage.catalog.check_exists()
+    if state.paired_id and not at_home and missing:
+        raise UsageError(
+            f"{storage.files.place} lacks {missing:,} of this hub's {total:,} parts, so it cannot become its store. "
+            "Finish copying the files there, or correct MDH_STORE_URL."
+        )
+    if apply:
+        with storage.catalog.writing() as db:
+            hub_id = state.identity.hub_id if state.identity else uuid.uuid4().hex
+            facts.set_identity(db, Identity(hub_id, _addresses(pairing, state), True))
+            journal.require_checkpoint(db)
+        pairing.write_checkpoint()
+    return Recovery("adopt", storage.files.place, [], missing, unknown)
+
+
+def _is_up_to_date(pairing: Pairing, state: CatalogState) -> bool:
+    if state.paired_id:
+        with suppress(UsageError, Damaged):
+            pairing.stored_up_to(state)
+            return True
+    return False
+
+
+def _addresses(pairing: Pairing, state: CatalogState) -> list[str]:
+    """Return the store's addresses. A folder that is not on this machine stays, as another machine may mount it."""
+    earlier = state.identity.addresses if state.identity and "://" not in pairing.address else ()
+    elsewhere = [path for path in earlier if path and "://" not in path and not Path(path).exists()]
+    return list(dict.fromkeys([pairing.address, *elsewhere]))
+
+
+def _rebuild(storage: Storage, pairing: Pairing, marks: Mapping[str, Position], apply: bool) -> Recovery:
+    own = Snapshot()
+    with suppress(NotFound), storage.catalog.reading() as db:
+        own = snapshots.take(db)
+    # There are several journals if one hub's folder was copied over another's.
+    journals = (_replay(pairing.journal, hub_id, position) for hub_id, position in marks.items())
+    hub_id, position, stored = max(journals, key=lambda each: len(each.snapshot.history))
+    _refuse_loss(storage, stored, own)
+    found, listed = storage.files.parts(), stored.parts
+    missing = sum(found.get(part.path) != part.size for part in listed)
+    unknown = sorted(found.keys() - {part.path for part in listed})
+    if apply:
+        with storage.catalog.exclusively():
+            with storage.catalog.writing() as db:
+                _refuse_loss(storage, stored, snapshots.take(db))
+                snapshots.put(db, stored)
+                facts.replace_all(db, stored.facts)
+                facts.set_identity(db, Identity(hub_id, [pairing.address], True))
+                journal.restart_at(db, position)
+                # The new entry puts the store ahead of any other catalog that has been using it.
+                journal.require_checkpoint(db)
+            pairing.write_checkpoint()
+        if stored.has_erasures:
+            storage.catalog.compact()
+    return Recovery("rebuild", storage.files.place, own.lacks(stored), missing, unknown)
+
+
+def _refuse_loss(storage: Storage, stored: Snapshot, own: Snapshot) -> None:
+    if lost := stored.lacks(own):
+        raise UsageError(
+            f"The catalog at {storage.catalog.place} has {lost[0]}, which the store at {storage.files.place} has no "
+            "record of, so rebuilding the catalog from that store would lose it. Check MDH_CATALOG_URL and "
+            "MDH_STORE_URL, or recover into an empty catalog."
+        )
+
+
+def _replay(store: StoreJournal, hub_id: str, position: Position) -> _Replayed:
+    last = store.last_number(hub_id)
+    files = [
+        store.checkpoint(hub_id, position),
+        *(store.entry(hub_id, n) for n in range(position.number + 1, last + 1)),
+    ]
+    whole = [file for file in files if file]
+    if len(whole) < len(files):
+        raise Damaged(f"The store's journal lacks its file number {position.number + files.index(None)}.")
+    if other := next((file.format for file in whole if file.format != FORMAT), None):
+        raise UsageError(f"The store's journal is in format {other}. Recover it with the release that wrote it.")
+    snapshot = Snapshot.replay(whole[0].content, (file.content for file in whole[1:]))
+    return _Replayed(hub_id, Position(position.number + len(whole) - 1, whole[-1].token), snapshot)
+
+
+def journal_fault(storage: Storage) -> str | None:
+    """Return why the store's journal could not rebuild the catalog, or None if it could."""
+    pairing, state = storage.pairing()
+    while state.paired_id:
+        position = pairing.journal.checkpoints()[state.paired_id]
+        try:
+            _replay(pairing.journal, state.paired_id, position)
+        except Damaged as error:
+            # A new checkpoint replaces the files that were being read.
+            if pairing.journal.checkpoints()[state.paired_id] == position:
+                return f"{error.public} `mdh gc --apply` writes the journal anew."
+        else:
+            break
+    return None

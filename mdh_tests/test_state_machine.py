@@ -1,0 +1,332 @@
+"""Random histories of work and of mistakes, held against a plain model. HISTORIES=300 runs it long.
+
+An operation is a rule here and a few lines in `Dataset`. After each one, every version must read back as the model says
+or fail with a clear error, and no file may hold an erased person.
+"""
+
+import copy
+import gzip
+import io
+import os
+import secrets
+import tempfile
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+
+import dagster as dg
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import mdh_assets as mdh
+from mdh_assets.hub import reading
+from mdh_assets.store.files import StoreFiles
+from mdh_tests.fixtures.postgres import execute
+from mdh_tests.store.catalogs import dump, lose, put_back
+from mdh_tests.store.test_damage import flip
+from mdh_tests.support import overwrite, stored
+
+HISTORIES = int(os.environ.get("HISTORIES", "6"))
+PEOPLE = [f"person-{letter * 4}" for letter in "wxyz"]
+KEYS = ("a", "b", "c")
+# Everyone may be erased but the first row's person, so that no table is ever empty.
+ROWS = st.lists(st.tuples(st.sampled_from(PEOPLE), st.integers(0, 1)), max_size=3).map(
+    lambda rows: (("staff", 0), *rows)
+)
+NAMES, PICK = st.sampled_from(["written", "daily"]), st.integers(0, 1000)
+
+
+def frame(rows):
+    return pd.DataFrame(rows, columns=["person", "value"])
+
+
+@dataclass
+class Version:
+    partitions: dict
+    expired: bool = False
+
+    @property
+    def rows(self):
+        return [row for key in sorted(self.partitions) for row in self.partitions[key]]
+
+
+@dataclass
+class Dataset:
+    """`versions[n]` has the label 0.(n + 1). `barred` holds (partition, rows) pairs that were rolled back."""
+
+    versions: list = field(default_factory=list)
+    tags: dict = field(default_factory=dict)
+    used: set = field(default_factory=set)
+    barred: set = field(default_factory=set)
+    erased: set = field(default_factory=set)
+
+    def without_erased(self, rows):
+        return tuple(row for row in rows if row[0] not in self.erased)
+
+    def commit(self, partitions):
+        if not self.versions or self.versions[-1].partitions != partitions:
+            self.versions.append(Version(partitions))
+
+    def roll_back(self, index):
+        for before, after in zip(self.versions[index:], self.versions[index + 1 :], strict=False):
+            self.barred |= after.partitions.items() - before.partitions.items()
+        self.barred -= self.versions[index].partitions.items()
+
+    def erase(self, person):
+        self.erased.add(person)
+        self.barred = {(key, self.without_erased(rows)) for key, rows in self.barred}
+        for version in self.versions:
+            version.partitions = {key: self.without_erased(rows) for key, rows in version.partitions.items()}
+
+
+class HubMachine(RuleBasedStateMachine):
+    def __init__(self, new_place):
+        super().__init__()
+        self.new_place = new_place
+        self.place, self.backup_place = new_place(), new_place()
+        self.model = {"written": Dataset(), "daily": Dataset()}
+        self.backup_model, self.saved_catalog = None, None
+        self.damaged, self.damaged_in_backup = set(), set()
+
+    @property
+    def hub(self):
+        return mdh.Hub(**self.place)
+
+    def pick(self, name, number):
+        index = number % len(self.model[name].versions)
+        return index, f"{name}@0.{index + 1}"
+
+    def is_damaged(self, hub, ref, damaged):
+        with suppress(mdh.NotFound):
+            return bool({part.path for part in reading.locate(hub.storage, hub.version(ref))[1]} & damaged)
+        return False
+
+    def is_unreadable(self, name, index):
+        return self.model[name].versions[index].expired or self.is_damaged(
+            self.hub, f"{name}@0.{index + 1}", self.damaged
+        )
+
+    def expecting_error(self, expected):
+        return pytest.raises((mdh.NotFound, mdh.Damaged)) if expected else nullcontext()
+
+    @initialize(written=ROWS, first_day=ROWS)
+    def start(self, written, first_day):
+        self.publish("written", "", written, False)
+        self.publish("daily", "a", first_day, False)
+
+    @rule(rows=ROWS, force=st.booleans())
+    def write(self, rows, force):
+        self.publish("written", "", rows, force)
+
+    @rule(key=st.sampled_from(KEYS), rows=ROWS, force=st.booleans())
+    def run_partition(self, key, rows, force):
+        self.publish("daily", key, rows, force)
+
+    @rule(name=NAMES, number=PICK)
+    def deliver_old_rows_again(self, name, number):
+        index, _ = self.pick(name, number)
+        for key, rows in self.model[name].versions[index].partitions.items():
+            self.publish(name, key, rows, False)
+
+    def publish(self, name, key, rows, force):
+        dataset = self.model[name]
+        head = dataset.versions[-1].partitions if dataset.versions else {}
+        kept = dataset.without_erased(rows)
+        try:
+            if key:
+                source, keys = mdh.Function(lambda: frame(rows)), dg.StaticPartitionsDefinition(KEYS)
+                version = mdh.Pipeline(name, source=source, schema=None, partitions=keys).run(
+                    self.hub, partition=key, force=force
+                )
+            else:
+                version = self.hub.write(name, frame(rows), force=force)
+        except mdh.Rejected as refusal:
+            assert not force
+            assert (key, kept) in dataset.barred or (dataset.erased and "cannot be compared" in str(refusal))
+            return
+        # An erasure can make barred rows equal to those that are published already.
+        assert force or (key, kept) not in dataset.barred or head.get(key) == kept
+        dataset.barred.discard((key, kept))
+        dataset.commit(head | {key: kept})
+        assert version.label == f"0.{len(dataset.versions)}"
+        assert list(self.hub.read(version, partitions=key or None).itertuples(index=False)) == list(kept)
+
+    @rule(name=NAMES, number=PICK, tag=st.sampled_from(["prod", "paper"]))
+    def tag(self, name, number, tag):
+        index, ref = self.pick(name, number)
+        with self.expecting_error(self.model[name].versions[index].expired):
+            self.hub.tag(ref, tag)
+            self.model[name].tags[tag] = index
+
+    @rule(name=NAMES, number=PICK)
+    def train(self, name, number):
+        index, ref = self.pick(name, number)
+        with self.expecting_error(self.is_unreadable(name, index)):
+            self.hub.read(ref, used_by="model:1")
+            self.model[name].used.add(index)
+
+    @rule(name=NAMES, number=PICK)
+    def roll_back(self, name, number):
+        (index, ref), dataset = self.pick(name, number), self.model[name]
+        with self.expecting_error(self.is_unreadable(name, index)):
+            version = self.hub.rollback(ref)
+            dataset.roll_back(index)
+            dataset.commit(dataset.versions[index].partitions)
+            assert version.label == f"0.{len(dataset.versions)}"
+
+    @rule(keep=st.integers(1, 2))
+    def clean_up(self, keep):
+        expired = self.hub.gc(keep=keep, keep_for=timedelta(0), grace=timedelta(0), apply=True).expired
+        for name, dataset in self.model.items():
+            for index, version in enumerate(dataset.versions):
+                if f"{name}@0.{index + 1}" in expired:
+                    assert index < len(dataset.versions) - keep
+                    assert index not in {*dataset.tags.values(), *dataset.used}
+                    version.expired = True
+        assert len(self.hub.storage.parts.paths()) <= self.hub.verify().parts
+
+    @rule(person=st.sampled_from(PEOPLE))
+    def erase(self, person):
+        for name, dataset in self.model.items():
+            self.hub.erase(name, "person", person)
+            dataset.erase(person)
+
+    @rule(number=PICK, position=PICK, deletes=st.booleans())
+    def damage(self, number, position, deletes):
+        parts = self.hub.storage.parts
+        if sound := sorted(set(parts.paths()) - self.damaged):
+            location = f"{parts.place}/{(path := sound[number % len(sound)])}"
+            overwrite(location, None) if deletes else flip(location, position % len(stored(location)))
+            self.damaged.add(path)
+
+    @rule()
+    def back_up(self):
+        backup = mdh.Hub(**self.backup_place)
+        with suppress(*[mdh.Damaged] * bool(self.damaged)):
+            self.hub.copy(backup)
+        self.backup_model = copy.deepcopy(self.model)
+        self.damaged_in_backup = self.damaged - set(backup.storage.parts.paths())
+        self.check(backup, self.backup_model, self.damaged_in_backup)
+
+    @precondition(lambda self: self.backup_model)
+    @rule()
+    def restore_from_the_backup(self):
+        self.place = self.new_place()
+        with suppress(*[mdh.Damaged] * bool(self.damaged_in_backup)):
+            mdh.Hub(**self.backup_place).copy(self.hub)
+        self.model, self.damaged = copy.deepcopy(self.backup_model), set(self.damaged_in_backup)
+        self.saved_catalog = None
+
+    @rule()
+    def save_the_catalog(self):
+        self.saved_catalog = dump(self.hub), copy.deepcopy(self.model)
+
+    @precondition(lambda self: self.saved_catalog)
+    @rule(rows=ROWS)
+    def put_the_catalog_back(self, rows):
+        saved, model_then = self.saved_catalog
+        put_back(self.hub, saved)
+        if model_then != self.model:
+            with self.changing_nothing():
+                self.hub.write("written", frame(rows))
+            with self.changing_nothing():
+                self.hub.read("written")
+        self.hub.recover(apply=True)
+
+    @rule(rows=ROWS)
+    def lose_the_catalog(self, rows):
+        lose(self.hub)
+        with self.changing_nothing():
+            self.hub.write("written", frame(rows))
+        self.hub.recover(apply=True)
+
+    @rule(
+        wrong=st.sampled_from(["catalog_url", "store_url"]),
+        of_the_backup=st.booleans(),
+        cleans=st.booleans(),
+        rows=ROWS,
+    )
+    def use_a_wrong_setting(self, wrong, of_the_backup, cleans, rows):
+        other = self.backup_place if of_the_backup else self.new_place()
+        hub = mdh.Hub(**self.place | {wrong: other[wrong]})
+        with self.changing_nothing():
+            hub.gc(keep=1, keep_for=timedelta(0), grace=timedelta(0), apply=True) if cleans else hub.write(
+                "written", frame(rows)
+            )
+
+    @contextmanager
+    def changing_nothing(self):
+        files = StoreFiles(self.place["store_url"])
+        before = files.listing()
+        with pytest.raises(mdh.MdhError):
+            yield
+        assert files.listing() == before
+
+    @invariant()
+    def the_hub_is_as_the_model_says(self):
+        self.check(self.hub, self.model, self.damaged)
+
+    def check(self, hub, model, damaged):
+        for name, dataset in model.items():
+            assert len(hub.log(name)) == len(dataset.versions)
+            for tag, index in dataset.tags.items():
+                assert hub.version(f"{name}@{tag}").label == f"0.{index + 1}"
+            for number, version in enumerate(dataset.versions, 1):
+                try:
+                    assert list(hub.read(f"{name}@0.{number}").itertuples(index=False)) == version.rows
+                    assert not version.expired
+                except (mdh.NotFound, mdh.Damaged):
+                    assert version.expired or self.is_damaged(hub, f"{name}@0.{number}", damaged)
+        if erased := model["written"].erased:
+            everything = everything_in(hub)
+            assert [person for person in erased if person.encode() in everything] == []
+
+
+def everything_in(hub):
+    """The catalog's rows and its file, and every file of the store both as it is and unpacked."""
+    files, catalog = hub.storage.files, hub.storage.catalog.file
+    found = [repr(dump(hub)).encode(), catalog.read_bytes() if catalog else b""]
+    for path in files.listing():
+        found.append(data := files.read(path).to_pybytes())
+        with suppress(OSError, pa.ArrowException, UnicodeError):
+            found.append(
+                gzip.decompress(data)
+                if path.endswith(".gz")
+                else str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
+            )
+    return b"".join(found)
+
+
+def run(new_place):
+    chosen = settings(settings.default, max_examples=HISTORIES, stateful_step_count=25)
+    run_state_machine_as_test(lambda: HubMachine(new_place), settings=chosen)
+
+
+def test_on_sqlite_and_a_folder():
+    def new_place():
+        home = Path(tempfile.mkdtemp(dir=".")).absolute()
+        return {"catalog_url": f"sqlite:///{home}/catalog.db", "store_url": str(home / "parts")}
+
+    run(new_place)
+
+
+@pytest.mark.slow
+def test_on_postgres_and_s3(postgres, s3_url):
+    def new_place():
+        execute(postgres, f"CREATE DATABASE {(name := f'machine_{secrets.token_hex(6)}')}")
+        return {"catalog_url": f"{postgres.rpartition('/')[0]}/{name}", "store_url": f"{s3_url}/{name}"}
+
+    run(new_place)
