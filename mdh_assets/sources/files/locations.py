@@ -6,16 +6,18 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Sequence
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 import pyarrow as pa
 import pyarrow.fs
 
 from mdh_assets.core import filesystems
 from mdh_assets.core.errors import SourceError, Unavailable, suggest
+from mdh_assets.sources.files import writers
+
+_WAIT_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,24 @@ def find(pattern: str) -> list[FileInfo]:
     return list(filter(None, map(FileInfo.of, matches)))
 
 
+def find_complete(pattern: str) -> list[FileInfo]:
+    """Return the matching files once none is open for writing. Raise `Unavailable` if one still is after a short wait.
+
+    A writer that begins later changes the file's stamp, which `FileInfo.load` notices.
+    """
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        files = find(pattern)
+        if (writer := writers.find([file.place for file in files])) is None:
+            return files
+        if time.monotonic() >= deadline:
+            raise Unavailable(
+                f"{writer.place} is still open for writing in {writer.program}, so it may be incomplete. "
+                "Run again once it is closed, or read a copy if it always stays open."
+            )
+        time.sleep(_WAIT_SECONDS / 10)
+
+
 def _find_objects(pattern: str, exact: bool) -> list[FileInfo]:
     from fsspec.utils import glob_translate
 
@@ -97,10 +117,3 @@ def not_found(pattern: str) -> SourceError:
         return SourceError(f"{path} is a folder, and cannot be read. Name its files, as in '{path / '*.csv'}'.")
     near = suggest(path.name, (other.name for other in path.parent.glob("*")))
     return SourceError(f"There is no file {path.absolute()}.{near or ' Check the path and the working directory.'}")
-
-
-def any_being_written(files: Sequence[FileInfo]) -> bool:
-    """Return whether a visible process has one of the files open for writing, as a stalled upload does."""
-    paths = {os.path.realpath(file.place) for file in files}
-    opened = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
-    return any(file.path in paths and getattr(file, "mode", "r") != "r" for file in opened)

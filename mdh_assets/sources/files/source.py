@@ -15,7 +15,7 @@ import pyarrow as pa
 from mdh_assets.core.records import Origin
 from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.sources.base import Extract, ReadRequest, Source
-from mdh_assets.sources.files import compression, formats, joining, locations
+from mdh_assets.sources.files import compression, formats, joining, locations, writers
 from mdh_assets.sources.files.content import FileContent, ParsedFile
 from mdh_assets.sources.files.layout import Layout, check_options
 from mdh_assets.sources.files.locations import FileInfo
@@ -92,7 +92,7 @@ class File(Source):
 
     def read(self, request: ReadRequest) -> Extract:
         pattern = fill_partition(self.path, request.partition)
-        files, decimal_mark = locations.find(pattern), self.parse_options.mark
+        files, decimal_mark = locations.find_complete(pattern), self.parse_options.mark
         if not files:
             raise locations.not_found(pattern)
         parsed_files, origins, parsed = [], [], None
@@ -116,9 +116,10 @@ class File(Source):
         return _token(files) if files else None
 
     def is_arriving(self, request: ReadRequest, unchanged_for: float, settles_after: float) -> bool:
-        return unchanged_for < settles_after or locations.any_being_written(
-            locations.find(fill_partition(self.path, request.partition))
-        )
+        if unchanged_for < settles_after:
+            return True
+        files = locations.find(fill_partition(self.path, request.partition))
+        return writers.find([file.place for file in files]) is not None
 
     def await_arrival(self, request: ReadRequest, token: str, settles_after: float) -> None:
         since = -math.inf
