@@ -9,7 +9,7 @@ from typing import Any
 
 from mdh_assets.automation.actions import Command, Webhook
 from mdh_assets.core import functions
-from mdh_assets.core.errors import MdhError, NotFound, StepError, UsageError
+from mdh_assets.core.errors import MdhError, NotFound, StepError, Superseded, UsageError
 from mdh_assets.core.records import Version
 from mdh_assets.core.refs import check_name
 from mdh_assets.hub import Hub, diff, stats
@@ -89,7 +89,7 @@ class Retrain:
         except NotFound:
             return Decision(False, 0, f"{self.on} has no published version yet")
         with hub.storage.catalog.reading() as db:
-            trained, trainings = retrains.last_success(db, self.name), retrains.count_successes(db, self.name)
+            trained = retrains.last_success(db, self.name)
             if trained and trained.version.id == version.id:
                 return Decision(False, 0, f"{trained.model} was trained on {version.ref}, which is the latest", version)
             baseline = trained.version if trained else None
@@ -97,10 +97,13 @@ class Retrain:
             stored = retrains.under_rule(db, self.name, version, rule)
         if stored is None:
             fire, new_rows, reason = self._weigh(hub, baseline, version)
-            model = f"{self.name}:{trainings + 1}" if fire else None
             with hub.storage.catalog.writing() as db:
-                stored = retrains.add(db, self.name, version, rule, new_rows, reason, model)
-        return _decision(stored)
+                retrains.lock_name(db, self.name)
+                # Another process may have judged a newer version meanwhile. A higher number never gets older rows.
+                last = retrains.last_fired(db, self.name)
+                if not (last and last.version.dataset_id == version.dataset_id and last.version.id > version.id):
+                    stored = retrains.add(db, self.name, version, rule, new_rows, reason, fire)
+        return _decision(stored) if stored else self.decide(hub)
 
     def _weigh(self, hub: Hub, baseline: Version | None, version: Version) -> tuple[bool, int, str]:
         needed = f"at least {self.min_new_rows:,} needed"
@@ -152,10 +155,16 @@ class Retrain:
         """
         catalog = hub.storage.catalog
         with catalog.writing() as db:
+            retrains.lock_name(db, self.name)
             stored = retrains.lock(db, key)
             decision = _decision(stored)
             if decision.status in ("succeeded", "running"):
                 return decision
+            if newer := retrains.successor(db, stored):
+                raise Superseded(
+                    f"{stored.model} was not trained on {stored.version.ref}, because {newer.model} on "
+                    f"{newer.version.ref} has taken its place. Start a new run to judge the latest version."
+                )
             retrains.set_status(db, key, "running", run_id=run_id)
         try:
             with liveness.heartbeat(catalog, "retrains", stored.id):

@@ -1,14 +1,17 @@
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dagster as dg
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy as sa
 
 import mdh_assets as mdh
 from mdh_assets.examples import text_classifier
+from mdh_assets.store.catalog import tables
 from mdh_tests.orchestration.sensors.test_sensors import Ticker
 from mdh_tests.publishing.test_change_checks import scores
 from mdh_tests.support import from_frame, ratings, shared
@@ -96,6 +99,57 @@ def test_a_model_is_linked_only_to_the_version_that_it_was_trained_on(hub):
         retrain(lambda version: 1 / 0, min_new_rows=1).run()
     hub.write("t", ratings(2))
     retrain(min_new_rows=1).run()
+    assert hub.lineage("churn:1").edges == [("t@0.1", "consumer churn:1")]
+    assert hub.lineage("churn:2").edges == [("t@0.2", "consumer churn:2")]
+
+
+def test_two_trainings_at_once_get_a_number_each(hub):
+    def train_while_another_starts(version):
+        hub.write("t", ratings(2))
+        assert retrain(min_new_rows=1).run().model == "churn:2"
+
+    hub.write("t", ratings(1))
+    assert retrain(train_while_another_starts, min_new_rows=1).run().model == "churn:1"
+    assert [hub.lineage(f"churn:{n}").edges for n in (1, 2)] == [[(f"t@0.{n}", f"consumer churn:{n}")] for n in (1, 2)]
+    assert not retrain(min_new_rows=1).decide().fire
+
+
+def test_decisions_that_race_never_share_a_number(hub):
+    hub.write("t", ratings(*[1] * 8))
+    with ThreadPoolExecutor(8) as threads:
+        decisions = list(threads.map(lambda rows: retrain(min_new_rows=rows).decide(), range(1, 9)))
+    assert sorted(decision.model for decision in decisions) == [f"churn:{n}" for n in range(1, 9)]
+
+
+def test_a_slow_decision_does_not_give_older_rows_a_higher_number(hub):
+    class Slow(mdh.Retrain):
+        def _weigh(self, *arguments):
+            hub.write("t", ratings(2))
+            retrain(min_new_rows=1).decide()
+            return super()._weigh(*arguments)
+
+    hub.write("t", ratings(1))
+    decision = Slow("churn", on="t", action=print, min_new_rows=1).decide()
+    assert (decision.model, decision.version.ref) == ("churn:1", "t@0.2")
+
+
+def test_a_number_that_a_user_has_given_is_not_given_again(hub):
+    hub.read(hub.write("t", ratings(1)), used_by="churn:7")
+    hub.write("t", ratings(2))
+    assert retrain(min_new_rows=1).run().model == "churn:8"
+
+
+def test_a_number_that_an_earlier_release_gave_twice_stays_with_its_newer_rows(hub):
+    keys = []
+    for rating in (1, 2):
+        hub.write("t", ratings(rating))
+        keys.append(retrain(min_new_rows=1).decide().key)
+    with hub.storage.catalog.writing() as db:
+        db.execute(sa.update(tables.retrains).values(model="churn:1", status="failed"))
+    hub.read("t@0.1", used_by="churn:1")
+    with pytest.raises(mdh.Superseded):
+        retrain().deliver(hub, keys[0])
+    retrain().deliver(hub, keys[1])
     assert hub.lineage("churn:1").edges == [("t@0.2", "consumer churn:1")]
 
 

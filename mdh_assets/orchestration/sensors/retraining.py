@@ -7,7 +7,7 @@ import dagster as dg
 from mdh_assets.automation import retrain as retraining
 from mdh_assets.automation.retrain import Decision, Retrain
 from mdh_assets.core import functions
-from mdh_assets.core.errors import MdhError
+from mdh_assets.core.errors import MdhError, NotFound
 from mdh_assets.hub import Hub
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY, hub_of
 from mdh_assets.orchestration.sensors import triggers
@@ -49,6 +49,8 @@ def job_of(retrain: Retrain) -> Any:
 
 
 def _tick(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance) -> dg.SensorResult:
+    if retrain.starts_a_job:
+        _record_successes(retrain, hub, instance)
     # The baseline depends on how the last training ends, so no newer version is judged before then.
     if (last := retrain.last_fired(hub)) and _is_under_way(retrain, hub, instance, last):
         return dg.SensorResult(skip_reason=f"{last.model} is being trained on {last.version}")
@@ -59,6 +61,18 @@ def _tick(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance) -> dg.Sensor
         return dg.SensorResult(skip_reason=f"{decision.model} will be tried again. {decision.error or ''}")
     tags = {f"mdh/{name}": str(value) for name, value in retraining.payload(decision).items()}
     return dg.SensorResult([dg.RunRequest(run_key=key, tags=tags | {triggers.TRIGGER_TAG: decision.key})])
+
+
+def _record_successes(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance) -> None:
+    """Record each training that a run of the user's own job has completed, even an old one that was re-executed."""
+    try:
+        with hub.storage.catalog.reading() as db:
+            keys = [decision.key for decision in retrains.unfinished(db, retrain.name)]
+    except NotFound:
+        return
+    for run in triggers.successes_of(instance, keys):
+        with hub.storage.catalog.writing() as db:
+            retrains.set_status(db, run.tags[triggers.TRIGGER_TAG], "succeeded", run_id=run.run_id)
 
 
 def _is_under_way(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance, decision: Decision) -> bool:

@@ -21,6 +21,14 @@ def runs_of(instance: dg.DagsterInstance, trigger: str) -> Sequence[dg.RunRecord
     return instance.get_run_records(dg.RunsFilter(tags={TRIGGER_TAG: trigger}))
 
 
+def successes_of(instance: dg.DagsterInstance, triggers: Sequence[str]) -> list[dg.DagsterRun]:
+    """Return the runs of these triggers that have succeeded."""
+    if not triggers:
+        return []
+    wanted = dg.RunsFilter(tags={TRIGGER_TAG: list(triggers)}, statuses=[dg.DagsterRunStatus.SUCCESS])
+    return [record.dagster_run for record in instance.get_run_records(wanted)]
+
+
 def next_run_key(
     instance: dg.DagsterInstance, trigger: str, wait: float, is_dead: Callable[[dg.RunRecord], bool]
 ) -> str | None:
