@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from mdh_assets.core import fingerprint
 from mdh_assets.core.errors import NotFound
 from mdh_assets.core.records import Version, stable_metadata
 from mdh_assets.core.refs import Ref
@@ -89,11 +90,14 @@ def _judge(
     if token != last.token:
         return True, True, f"an input has changed ({inputs})" if inputs else "the source has changed"
     failed = status not in attempts.SUCCESSES
-    if last.code != pipeline.code:
+    code_is_unknown = fingerprint.is_of_earlier_format(last.code)
+    if last.code != pipeline.code and not code_is_unknown:
         return True, failed, "the code has changed"
     if failed:
         ended = "failed" if status == "failed" else f"was {status}"
-        return True, status == "killed" or bool(last.transient), f"the last attempt {ended}"
+        return True, status == "killed" or bool(last.transient) or code_is_unknown, f"the last attempt {ended}"
     if head and not head.is_rollback and stable_metadata(head.declared) != stable_metadata(pipeline.spec.declared):
         return True, False, "the metadata has changed"
+    if code_is_unknown:
+        return True, False, "an earlier release ran it last, so only a run shows whether the code has changed"
     return False, False, "nothing has changed"

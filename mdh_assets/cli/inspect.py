@@ -130,7 +130,7 @@ def show(ref: str, as_json: bool) -> None:
         ("tags", ", ".join(version.tags)),
         *version.card.items(),
         ("dataset tags", ", ".join(version.dataset_tags)),
-        ("code", attempt.code and f"{attempt.code}, git commit {attempt.git_commit or 'unknown'}"),
+        ("code", attempt.code and f"{attempt.code}, {_commit(attempt)}"),
         ("key", ", ".join(version.key)),
         ("meta", version.meta and json.dumps(version.meta, ensure_ascii=False)),
         ("partitions", keys and f"{len(keys):,}, from {keys[0]} to {keys[-1]}"),
@@ -160,6 +160,10 @@ def show(ref: str, as_json: bool) -> None:
             output.say("")
             output.table(headers, lines, widest=300)
     return None
+
+
+def _commit(attempt: Attempt) -> str:
+    return f"git commit {attempt.git_commit or 'unknown'}{' with uncommitted changes' if attempt.git_dirty else ''}"
 
 
 def _profile_row(column: dict[str, Any]) -> list[Any]:

@@ -54,7 +54,7 @@ def _attempts(storage: Storage) -> pa.Table:
     )
     what = {"id": _INT, "dataset": _TEXT, "partition": _TEXT, "status": _TEXT}
     when = {"started_at": _TIME, "ended_at": _TIME, "seconds": _REAL}
-    how = dict.fromkeys(("error", "run_id", "code", "git_commit"), _TEXT)
+    how = dict.fromkeys(("error", "run_id", "code", "git_commit"), _TEXT) | {"git_dirty": _FLAG}
     counts = dict.fromkeys(("rows_in", "added", "dropped", "rejected", "valid"), _INT)
     lists = {"steps": pa.list_(_STEP), "sources": pa.list_(_SOURCE), "inputs": _NAMES, "outputs": _NAMES}
     return _table(rows, **what, **when, **how, **counts, **lists)

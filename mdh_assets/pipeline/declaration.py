@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from mdh_assets.core.errors import UsageError, suggest
+from mdh_assets.core.fingerprint import Fingerprint
 from mdh_assets.core.names import as_names
 from mdh_assets.core.records import (
     Version,
@@ -90,6 +91,7 @@ class Pipeline:
         _check_metadata(name, card, as_names(tags), meta, as_names(volatile))
         contract = Contract(schema, as_names(key))
         default_gates = [gating.min_rows(1), gating.max_rejected(0), gating.max_drift(blocking=False)]
+        inputs = {name: (given.ref.name, given.ref.stage, given.ref.at) for name, given in source.inputs.items()}
         self.spec = PipelineSpec(
             name,
             source,
@@ -106,6 +108,8 @@ class Pipeline:
             ),
             only_meta,
             poll_seconds,
+            # Only what the user gave counts, so that a release with other defaults changes no fingerprint.
+            Fingerprint(source, inputs, tuple(steps), schema, as_names(key), tuple(gates)),
         )
         if name in self.spec.upstream:
             raise UsageError(f"{name} has itself as an input. Pin that input to a version, or rename the pipeline.")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from mdh_assets.core import functions, provenance
+from mdh_assets.core import functions
+from mdh_assets.core.fingerprint import Fingerprint
 from mdh_assets.core.records import (
     UNPARTITIONED,
     AttemptSpec,
@@ -34,11 +34,12 @@ class PipelineSpec:
     declared: Mapping[str, Any]
     only_meta: bool
     poll_seconds: int
+    fingerprint: Fingerprint
 
-    @cached_property
+    @property
     def code(self) -> str:
-        """The fingerprint of the user's code. It is taken before the first run, which may change what it looks at."""
-        return provenance.fingerprint(self.source, self.steps, self.contract, self.gates)
+        """The fingerprint of the user's code, as an attempt records it."""
+        return self.fingerprint.value
 
     @property
     def upstream(self) -> set[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 import pyarrow as pa
 
+from mdh_assets.core.library_values import RemembersArguments
 from mdh_assets.core.partitions import Partition
 from mdh_assets.core.records import Origin
 from mdh_assets.core.refs import Ref
@@ -70,7 +71,7 @@ class Input:
     asset: tuple[str, ...]
 
 
-class Source(ABC):
+class Source(RemembersArguments, ABC):
     """Where a pipeline's raw rows come from. A subclass defines `describe` and `read`, and `probe` to be watched.
 
     Attributes:

@@ -14,6 +14,8 @@ import pytest
 import sqlalchemy as sa
 
 import mdh_assets as mdh
+from mdh_assets.automation import staleness
+from mdh_assets.hub.lineage import causes
 from mdh_assets.store.catalog import tables
 from mdh_tests.support import Rating, from_frame, from_text, parts_on_disk, ratings
 
@@ -38,6 +40,49 @@ def test_every_attempt_has_a_row(hub):
     assert published.counts.steps[0].dropped == 1
     assert published.git_commit == subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
     assert published.code == unchanged.code != rejected.code
+
+
+def test_uncommitted_code_is_marked_and_data_is_not(hub, cli):
+    def git(*arguments):
+        subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.invalid", *arguments], check=True)
+
+    def dirty():
+        from_frame(ratings(*[1] * next(sizes))).run()
+        return hub.attempts("ratings")[0].git_dirty
+
+    sizes = iter(range(1, 20))
+    assert dirty() is None
+    Path("steps.py").write_text("LIMIT = 1")
+    Path("tracked.csv").write_text("n")
+    git("init", "-q")
+    assert dirty() is None
+    git("add", "steps.py", "tracked.csv")
+    git("commit", "-q", "-m", "start")
+    for name in ("tracked.csv", "new.json", "hub/dagster/dagster.yaml", "env/site-packages/library.py"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("data")
+    assert dirty() is False and "uncommitted" not in cli("show", "ratings")
+    Path("steps.py").write_text("LIMIT = 2")
+    assert dirty() is True and "with uncommitted changes" in cli("show", "ratings")
+    git("commit", "-q", "-m", "more", "steps.py")
+    Path("env/new.py").touch()
+    os.chdir("hub")
+    assert dirty() is True
+    marks = cli("sql", "select git_dirty from attempts order by id", "--json")
+    assert [row["git_dirty"] for row in marks] == [None, None, False, True, True]
+
+
+def test_a_fingerprint_of_an_earlier_release_is_not_compared(hub):
+    pipeline = from_text("n\n1\n", {"n": int})
+    pipeline.run()
+    with hub.storage.catalog.writing() as db:
+        db.execute(sa.update(tables.attempts).values(code="0123456789abcdef"))
+    (state,) = staleness.check(pipeline, hub.storage)
+    assert state.stale and not state.should_launch and "an earlier release ran it last" in state.reason
+    assert pipeline.run().label == "0.1"
+    assert staleness.check(pipeline, hub.storage)[0].reason == "nothing has changed"
+    versions = [hub.version("data"), from_text("n\n2\n", {"n": int}).run()]
+    assert causes.between(hub.storage, *versions) == ("data", "source")
 
 
 def test_a_killed_attempt_is_seen_as_killed(hub):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mdh_assets.core import fingerprint
 from mdh_assets.core.records import Version, stable_metadata
 from mdh_assets.core.refs import STAGES, Ref
 from mdh_assets.store.catalog import Connection, attempts, versions
@@ -19,7 +20,7 @@ def between(storage: Storage, a: Version, b: Version) -> tuple[str, ...]:
         )
     aspects = {name for name in {*a.structure, *b.structure} if a.structure.get(name) != b.structure.get(name)}
     found = {
-        "code": aspects - {"source"} or (all(codes) and codes[0] != codes[1]),
+        "code": aspects - {"source"} or fingerprint.differ(*codes),
         "metadata": stable_metadata(a.declared) != stable_metadata(b.declared),
         "data": a.digest != b.digest,
         "source": "source" in aspects or read_anew,
