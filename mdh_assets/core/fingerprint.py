@@ -158,7 +158,7 @@ class _Walk:
     def _function(self, function: types.FunctionType) -> list[Any]:
         code, closure = function.__code__, library_values.closure_of(function)
         module = self._project.module(code.co_filename)
-        definition = module and module.function(code)
+        definition = module.function(code) if module else None
         if not (module and module.path and definition):
             return self._fileless_function(function, definition)
         reach = Reach(self._project)

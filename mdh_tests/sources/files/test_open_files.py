@@ -58,11 +58,17 @@ def test_no_way_in_reads_a_file_that_is_being_exported(hub, cli):
         for read in (pipeline.run, pipeline.dry_run, lambda: hub.write("u", mdh.File("t.csv"))):
             with pytest.raises(mdh.Unavailable, match=f"t.csv is still open for writing in .*process {exporter.pid}"):
                 read()
-        for command in (["run"], ["run", "--dry-run"], ["put", "u", "t.csv"], ["add", "t.csv"]):
+        for command in (["run"], ["run", "--dry-run"], ["put", "u", "t.csv"]):
             assert "still open for writing" in cli(*command, status=2)
         assert not materialize(pipeline).success
     assert hub.log("t") == hub.log("u") == []
     assert pipeline.run().rows == 2
+
+
+def test_no_contract_is_suggested_from_a_file_that_is_being_exported(cli):
+    cli("init", ".")
+    with exporting():
+        assert "still open for writing" in cli("add", "t.csv", status=2)
 
 
 def test_a_writer_that_ends_soon_is_waited_for(either_way, monkeypatch):
