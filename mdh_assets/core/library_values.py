@@ -25,12 +25,20 @@ _RULES = {
 }
 
 
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Arguments:
+    """The arguments of a call. They may hold a password, so printing them shows nothing."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
 class RemembersArguments:
     """Keeps the arguments that an object was made with, which stand for it in a fingerprint."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         made = super().__new__(cls)
-        vars(made)[_ARGUMENTS] = (args, kwargs)
+        vars(made)[_ARGUMENTS] = _Arguments(args, kwargs)
         return made
 
 
@@ -39,7 +47,8 @@ def arguments_of(value: RemembersArguments) -> dict[str, Any]:
 
     Its `inputs` are left out. They may be other pipelines or assets, of which only the names count.
     """
-    args, kwargs = vars(value).get(_ARGUMENTS, ((), {}))
+    call = vars(value).get(_ARGUMENTS, _Arguments((), {}))
+    args, kwargs = call.args, call.kwargs
     signature = _signature(type(value).__init__)
     try:
         given = list(signature.bind(value, *args, **kwargs).arguments.items())[1:]
