@@ -49,7 +49,7 @@ class Retrain:
     """Retrains a model when its dataset has changed enough since the last training.
 
     Args:
-        name: The model's name. Its nth training is the consumer `NAME:n`.
+        name: The model's name. Each training is the consumer `NAME:n`.
         on: The dataset to watch, or its pipeline.
         action: What trains the model: a `Webhook`, a `Command`, a function of the `Version`, or a Dagster job.
         min_new_rows: How many rows must be new or changed.
@@ -97,7 +97,7 @@ class Retrain:
             stored = retrains.under_rule(db, self.name, version, rule)
         if stored is None:
             fire, new_rows, reason = self._weigh(hub, baseline, version)
-            with hub.storage.catalog.writing() as db:
+            with hub.storage.writing() as db:
                 retrains.lock_name(db, self.name)
                 # Another process may have judged a newer version meanwhile. A higher number never gets older rows.
                 last = retrains.last_fired(db, self.name)
@@ -153,8 +153,8 @@ class Retrain:
 
         :meta private:
         """
-        catalog = hub.storage.catalog
-        with catalog.writing() as db:
+        storage = hub.storage
+        with storage.writing() as db:
             retrains.lock_name(db, self.name)
             stored = retrains.lock(db, key)
             decision = _decision(stored)
@@ -167,15 +167,15 @@ class Retrain:
                 )
             retrains.set_status(db, key, "running", run_id=run_id)
         try:
-            with liveness.heartbeat(catalog, "retrains", stored.id):
+            with liveness.heartbeat(storage.catalog, "retrains", stored.id):
                 self._act(hub, decision)
         except BaseException as error:
-            with catalog.writing() as db:
+            with storage.writing() as db:
                 retrains.set_status(
                     db, key, "failed", error.public if isinstance(error, MdhError) else "It was interrupted."
                 )
             raise
-        with catalog.writing() as db:
+        with storage.writing() as db:
             retrains.set_status(db, key, "succeeded")
         return replace(decision, status="succeeded", error=None)
 

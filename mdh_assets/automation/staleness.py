@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from mdh_assets.core import fingerprint
 from mdh_assets.core.errors import NotFound
+from mdh_assets.core.fingerprinting import fingerprint
 from mdh_assets.core.records import Version, stable_metadata
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub import reading
 from mdh_assets.pipeline.declaration import Pipeline
 from mdh_assets.sources.base import ReadRequest
-from mdh_assets.store.catalog import attempts, datasets, versions
+from mdh_assets.store.catalog import attempts, datasets, rollbacks, versions
 from mdh_assets.store.catalog.attempts import AttemptState
 from mdh_assets.store.storage import Storage
 
@@ -42,15 +42,19 @@ def check(pipeline: Pipeline, storage: Storage, keys: Sequence[str] | None = Non
     """Return the state of these partitions, or of all that are watched. No file's contents are read."""
     last: dict[str, AttemptState] = {}
     successes: dict[str, int] = {}
-    head = None
+    head, evicted = None, set[str]()
     with suppress(NotFound), storage.catalog.reading() as db:
         dataset = datasets.id_of(db, pipeline.name)
         last, successes = attempts.last_states(db, dataset), attempts.last_successes(db, dataset)
         head = versions.head(db, dataset, "validated")
+        if head and pipeline.spec.partitioning:
+            evicted = successes.keys() - versions.members(db, head).keys() - rollbacks.barred_partitions(db, dataset)
     results = []
     keys = _watched(pipeline) if keys is None else keys
     for key, token in zip(keys, _tokens(pipeline, storage, keys), strict=True):
         stale, should_launch, reason = _judge(pipeline, token, last.get(key), head)
+        if not stale and token and key in evicted and last[key].status in attempts.SUCCESSES:
+            stale, reason = True, "its rows are no longer in `latest`"
         last_id = last[key].id if key in last else None
         results.append(
             Staleness(pipeline.name, key or None, stale, reason, should_launch, token, last_id, successes.get(key))

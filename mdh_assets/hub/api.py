@@ -117,7 +117,8 @@ class Hub:
 
     def _record_use(self, version: Version, consumer: str | None, columns: Names = None) -> None:
         if consumer:
-            self.storage.write(lambda db: pins.add_consumer(db, version, consumer, as_names(columns)))
+            with self.storage.writing() as db:
+                pins.add_consumer(db, version, consumer, as_names(columns))
 
     def dataset(self, ref: str | Version, *, partitions: Names = None, used_by: str | None = None) -> ds.Dataset:
         """Return a version as a pyarrow dataset, which streams and so may be larger than memory.
@@ -335,7 +336,8 @@ class Hub:
         """
         check_tag(tag)
         version = self.version(ref)
-        self.storage.write(lambda db: pins.set_tag(db, version, tag))
+        with self.storage.writing() as db:
+            pins.set_tag(db, version, tag)
         return self.version(version)
 
     def verify(self) -> VerifyReport:

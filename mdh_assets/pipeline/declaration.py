@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from mdh_assets.core.errors import UsageError, suggest
-from mdh_assets.core.fingerprint import Fingerprint
+from mdh_assets.core.fingerprinting.fingerprint import Fingerprint
 from mdh_assets.core.names import as_names
 from mdh_assets.core.records import (
     Version,

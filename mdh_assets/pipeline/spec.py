@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mdh_assets.core import functions
-from mdh_assets.core.fingerprint import Fingerprint
+from mdh_assets.core.fingerprinting.fingerprint import Fingerprint
 from mdh_assets.core.records import (
     UNPARTITIONED,
     AttemptSpec,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 import pyarrow as pa
 
-from mdh_assets.core.library_values import RemembersArguments
+from mdh_assets.core.fingerprinting.library_values import RemembersArguments
 from mdh_assets.core.partitions import Partition
 from mdh_assets.core.records import Origin
 from mdh_assets.core.refs import Ref

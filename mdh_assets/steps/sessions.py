@@ -61,7 +61,7 @@ def sessionize(
         where: A function of the frame that marks the events that count. Use it to leave out the events that the
             contract will reject, or else a session may be published without its first event.
     """
-    longest_pause = _gap_in_nanoseconds(gap)
+    _gap_in_nanoseconds(gap)
 
     def sessionize(df: pd.DataFrame) -> pd.DataFrame:
         """Groups each user's events into sessions."""
@@ -87,7 +87,7 @@ def sessionize(
             groups, ticks = threads.map(np.take, (groups, ticks), (order, order))
         # The pauses are unsigned, because centuries in nanoseconds overflow an int64.
         pauses = np.diff(ticks, prepend=ticks[:1]).view(np.uint64)
-        starts = pauses > longest_pause // tick_ns
+        starts = pauses > _gap_in_nanoseconds(gap) // tick_ns
         if some_have_ids:
             starts &= lacks_id[order]
         starts[:1] = True

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from mdh_assets.core.errors import MdhError
 from mdh_assets.store.catalog import Catalog, Connection, journal
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from mdh_assets.store.parts.files import PartStore
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 FOLDER = ".mdh"
 
 
@@ -73,12 +72,13 @@ class Storage:
         if not state.paired_id:
             pairing.pair()
 
-    def write(self, work: Callable[[Connection], T]) -> T:
-        """Check the hub, call `work` in a transaction, and copy that transaction's journal entries to the store."""
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Check the hub, open a transaction, and afterwards copy its journal entries to the store."""
         self.prepare_to_write()
-        result = self.catalog.write(work)
+        with self.catalog.writing() as db:
+            yield db
         self.flush_journal()
-        return result
 
     def flush_journal(self) -> None:
         """Bring the store's journal up to date. The changes are committed already, so a failure is only logged."""

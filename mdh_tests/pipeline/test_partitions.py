@@ -192,3 +192,16 @@ def test_a_partitioned_pipeline_reads_the_same_partition_of_its_input(hub):
     deliver(TWO, ratings(2))
     assert hub.read(derived("by_day", partitions=DAYS).run(partition=TWO))["total"].tolist() == [2]
     assert hub.read(derived("overall").run())["total"].tolist() == [3, 3]
+
+
+def test_a_partition_that_a_forced_run_evicted_is_stale_and_the_run_says_so(cli):
+    Path("definitions.py").write_text(
+        "import dagster as dg, mdh_assets as mdh\n"
+        "keys = dg.StaticPartitionsDefinition(['a', 'b'])\n"
+        "t = mdh.Pipeline('t', source=mdh.File('{partition}.csv'), schema=None, partitions=keys)"
+    )
+    for key, cell in (("a", "7"), ("b", "C7")):
+        Path(f"{key}.csv").write_text(f"code\n{cell}\n")
+    assert "by force" not in cli("run", "--partition", "a")
+    assert "1 partitions from a on have left" in cli("run", "--partition", "b", "--force")
+    assert [(state["partition"], state["stale"]) for state in cli("status", "--json")] == [("a", True), ("b", False)]

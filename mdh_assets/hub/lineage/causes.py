@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mdh_assets.core import fingerprint
+from mdh_assets.core.fingerprinting import fingerprint
 from mdh_assets.core.records import Version, stable_metadata
 from mdh_assets.core.refs import STAGES, Ref
 from mdh_assets.store.catalog import Connection, attempts, versions

@@ -71,7 +71,7 @@ def _record_successes(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance) 
     except NotFound:
         return
     for run in triggers.successes_of(instance, keys):
-        with hub.storage.catalog.writing() as db:
+        with hub.storage.writing() as db:
             retrains.set_status(db, run.tags[triggers.TRIGGER_TAG], "succeeded", run_id=run.run_id)
 
 
@@ -88,7 +88,7 @@ def _is_under_way(retrain: Retrain, hub: Hub, instance: dg.DagsterInstance, deci
         status = "succeeded" if run.is_success else "failed" if run.is_finished else "launched"
         if status != decision.status:
             error = f"The job {run.job_name} failed." if status == "failed" else None
-            with hub.storage.catalog.writing() as db:
+            with hub.storage.writing() as db:
                 retrains.set_status(db, str(decision.key), status, error, run.run_id)
         return not run.is_finished
 

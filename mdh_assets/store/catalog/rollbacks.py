@@ -49,6 +49,10 @@ def objection(db: Connection, dataset: int, member: Member, current: Member | No
     return None
 
 
+def barred_partitions(db: Connection, dataset: int) -> set[str]:
+    return set(db.scalars(sa.select(t.rolled_back.c.partition).filter_by(dataset_id=dataset)))
+
+
 def barred_manifests() -> sa.Select[int]:
     """Return a query for the manifests of barred content. Clean-up keeps those, so that erasures can update bars."""
     barred, m = t.rolled_back.c, t.manifests.c

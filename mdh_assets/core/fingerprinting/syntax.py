@@ -6,7 +6,7 @@ import ast
 import itertools
 from collections.abc import Iterable, Iterator
 
-from mdh_assets.core import masking
+from mdh_assets.core.fingerprinting import masking
 
 # A name and the attributes that follow it: `helpers.text.tidy` is ("helpers", "text", "tidy").
 Chain = tuple[str, ...]

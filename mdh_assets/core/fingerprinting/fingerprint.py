@@ -19,9 +19,9 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from mdh_assets.core import bytecode, library_values, masking, syntax
-from mdh_assets.core.modules import Definition, Module
-from mdh_assets.core.project_code import ProjectCode, Reach
+from mdh_assets.core.fingerprinting import bytecode, library_values, masking, syntax
+from mdh_assets.core.fingerprinting.modules import Definition, Module
+from mdh_assets.core.fingerprinting.project_code import ProjectCode, Reach
 
 _DIGITS = 32
 # Format 0001 stored fingerprints of bytecode, which were shorter.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from mdh_assets.core import syntax
+from mdh_assets.core.fingerprinting import syntax
 
 
 def instructions(code: CodeType) -> list[Any]:

@@ -15,11 +15,11 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from mdh_assets.core import modules
-from mdh_assets.core.modules import Definition, Import, Module
-from mdh_assets.core.syntax import Chain
+from mdh_assets.core.fingerprinting import modules
+from mdh_assets.core.fingerprinting.modules import Definition, Import, Module
+from mdh_assets.core.fingerprinting.syntax import Chain
 
-_PRODUCT = Path(__file__).parents[1]
+_PRODUCT = Path(__file__).parents[2]
 _MARKERS = ("pyproject.toml", ".git", "workspace.yaml")
 
 

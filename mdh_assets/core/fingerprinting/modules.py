@@ -14,8 +14,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from types import CodeType
 
-from mdh_assets.core import syntax
-from mdh_assets.core.syntax import Chain
+from mdh_assets.core.fingerprinting import syntax
+from mdh_assets.core.fingerprinting.syntax import Chain
 
 
 @dataclass(frozen=True)

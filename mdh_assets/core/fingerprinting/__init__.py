@@ -1,0 +1,1 @@
+"""The fingerprint of the source text that a pipeline reaches. Start with fingerprint.py."""
