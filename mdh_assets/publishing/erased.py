@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ import pyarrow.compute as pc
 from mdh_assets.core.errors import NotFound
 from mdh_assets.core.names import fold
 from mdh_assets.core.records import StepCount
+from mdh_assets.core.refs import Stage
 from mdh_assets.sources.base import Extract
 from mdh_assets.steps.row_tracker import RowTracker
 from mdh_assets.store.catalog import datasets
@@ -28,9 +31,10 @@ from mdh_assets.tables.masks import Mask, to_mask
 
 @dataclass(frozen=True)
 class Erasure:
-    """One erased value of one column.
+    """One erased value of one column, or of a nested field such as `user.email`.
 
     The catalog has only the value's `hash`. While an erasure is being carried out it also knows the `spelling`.
+    With the `stage` "raw" it applies only to rows as they arrive, and with "cleaned" only to rows after the steps.
     """
 
     column_name: str
@@ -38,6 +42,7 @@ class Erasure:
     salt: str
     hash: str
     after_attempt: int = 0
+    stage: Stage | None = None
     spelling: str | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
@@ -48,9 +53,98 @@ class Erasure:
     def like(self, value: str) -> Erasure:
         return self.of(self.column_name, value, self.is_number, self.salt)
 
+    def in_raw(self, column: str) -> Erasure:
+        """Return the erasure of the same value from a column of the raw stage."""
+        return replace(self, column_name=column, stage="raw")
+
     def columns_in(self, schema: pa.Schema) -> list[str]:
-        named = (field for field in schema if fold(field.name) == fold(self.column_name))
-        return [field.name for field in named if not pa.types.is_nested(field.type)]
+        return columns_for(self.column_name, schema)
+
+
+def columns_for(name: str, schema: pa.Schema) -> list[str]:
+    """Return the columns that have this name, or else those that may have such a field inside them."""
+    return [field.name for field, _ in _members(name, list(schema))]
+
+
+def _members(name: str, fields: Sequence[pa.Field]) -> list[tuple[pa.Field, str]]:
+    """Return the fields that a name leads into, each with the rest of the name. A whole name wins over a path."""
+    if whole := [(field, "") for field in fields if fold(field.name) == fold(name) and _leads_on(field.type, "")]:
+        return whole
+    return [
+        (field, rest)
+        for first, rest in _splits(name)
+        for field in fields
+        if fold(field.name) == first and _leads_on(field.type, rest)
+    ]
+
+
+def _splits(name: str) -> list[tuple[str, str]]:
+    return [(fold(name[:at]), name[at + 1 :]) for at, letter in enumerate(name[:-1]) if letter == "."]
+
+
+def _leads_on(type_: pa.DataType, rest: str) -> bool:
+    if arrow.is_list(type_):
+        return _leads_on(type_.value_type, rest)
+    if not rest:
+        return not pa.types.is_nested(type_)
+    if pa.types.is_struct(type_):
+        return bool(_members(rest, list(type_)))
+    return bool(arrow.is_text(type_) or pa.types.is_map(type_) or pa.types.is_null(type_))
+
+
+def cells(name: str, table: pa.Table) -> Iterator[tuple[pa.ChunkedArray, Mask]]:
+    """Yield the values of a column or a nested field, with the row that each is in. A list gives a row several."""
+    for field, rest in _members(name, list(table.schema)):
+        yield from _inside(table[field.name], rest, np.arange(table.num_rows))
+
+
+def _inside(values: pa.ChunkedArray, rest: str, owners: Mask) -> Iterator[tuple[pa.ChunkedArray, Mask]]:
+    if arrow.is_list(values.type):
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        yield from _inside(pc.list_flatten(values), rest, np.repeat(owners, lengths))
+    elif not rest:
+        yield values, owners
+    elif pa.types.is_struct(values.type):
+        members = dict(zip(values.type.names, values.flatten(), strict=True))
+        for field, further in _members(rest, list(values.type)):
+            yield from _inside(members[field.name], further, owners)
+    else:
+        found = [list(_in_json(cell, rest)) for cell in values.to_pylist()]
+        texts = formatting.KEY.values(value for own in found for value in own)
+        yield pa.chunked_array([texts]), np.repeat(owners, np.array([len(own) for own in found], int))
+
+
+def _in_json(value: Any, rest: str) -> Iterator[Any]:
+    """Yield the values at a path in JSON text, or in what it was parsed to. An Arrow map comes as a list of pairs."""
+    if rest and isinstance(value, str):
+        try:
+            value = json.loads(value, parse_float=Decimal, strict=False) if value.lstrip()[:1] in "{[" else None
+        except (ValueError, RecursionError):
+            return
+    if isinstance(value, tuple):
+        value = {str(value[0]): value[1]}
+    if isinstance(value, list):
+        for item in value:
+            yield from _in_json(item, rest)
+    elif isinstance(value, dict):
+        whole = [(key, "") for key in value if rest and fold(key) == fold(rest)]
+        for key, further in whole or [(k, more) for first, more in _splits(rest) for k in value if fold(k) == first]:
+            yield from _in_json(value[key], further)
+    elif not rest and value is not None:
+        yield value
+
+
+def is_searchable(name: str, table: pa.Table) -> bool:
+    """Return whether the table has the column or field. Text that should hold the field must be JSON throughout."""
+    members = _members(name, list(table.schema))
+    texts = (table[field.name].drop_null() for field, rest in members if rest and arrow.is_text(field.type))
+    return bool(members) and all(_is_json(cell) for column in texts for cell in column.unique().to_pylist())
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return not text.strip() or isinstance(json.loads(text, strict=False), dict | list | None)
+    return False
 
 
 def _normalized(values: pa.Array, is_number: bool) -> pa.ChunkedArray:
@@ -70,11 +164,13 @@ def rows(erasures: Sequence[Erasure], table: pa.Table) -> Mask:
     """Return which rows hold an erased value. Erasures share a salt, so a column is hashed once for all of them."""
     alike = defaultdict(list)
     for erasure in erasures:
-        for name in erasure.columns_in(table.schema):
-            alike[name, erasure.is_number, erasure.salt].append(erasure)
+        alike[fold(erasure.column_name), erasure.is_number, erasure.salt].append(erasure)
     found = np.zeros(table.num_rows, bool)
-    for (name, is_number, salt), group in alike.items():
-        distinct = table[name].unique().drop_null()
+    searches = ((key, group, each) for key, group in alike.items() for each in cells(key[0], table))
+    for (_, is_number, salt), group, (values, owners) in searches:
+        if values.null_count == len(values):
+            continue
+        distinct = values.unique().drop_null()
         normalized = _normalized(distinct, is_number)
         if all(spellings := [erasure.spelling for erasure in group]):
             theirs = to_mask(pc.is_in(normalized, pa.array(spellings, normalized.type)))
@@ -82,7 +178,7 @@ def rows(erasures: Sequence[Erasure], table: pa.Table) -> Mask:
             hashes = {bytes.fromhex(erasure.hash) for erasure in group}
             theirs = np.array([each in hashes for each in _hashes(normalized, salt)], bool)
         if theirs.any():
-            found |= to_mask(pc.is_in(table[name], value_set=distinct.filter(theirs)))
+            found[owners[to_mask(pc.is_in(values, value_set=distinct.filter(theirs)))]] = True
     return found
 
 
@@ -101,23 +197,30 @@ def without(erasures: Sequence[Erasure], table: pa.Table, gone: Mask) -> pa.Tabl
 def of_dataset(storage: Storage, name: str) -> list[Erasure]:
     with suppress(NotFound), storage.catalog.reading() as db:
         stored = catalog_erasures.of_dataset(db, datasets.id_of(db, name))
-        return [Erasure(row.column_name, row.is_number, row.salt, row.hash, row.after_attempt) for row in stored]
+        return [Erasure(e.column_name, e.is_number, e.salt, e.hash, e.after_attempt, e.stage) for e in stored]
     return []
 
 
-def remove_from_source(erasures: Sequence[Erasure], extract: Extract) -> Extract:
-    """Return what a source gave without the erased rows, which count as skipped."""
-    if not erasures:
+def before_steps(erasures: Sequence[Erasure]) -> list[Erasure]:
+    return [erasure for erasure in erasures if erasure.stage in (None, "raw")]
+
+
+def after_steps(erasures: Sequence[Erasure]) -> list[Erasure]:
+    return [erasure for erasure in erasures if erasure.stage != "raw"]
+
+
+def remove_from_source(erasures: Sequence[Erasure], extract: Extract, gone: Mask | None = None) -> Extract:
+    """Return what a source gave without the erased rows, or those that `gone` marks. They count as skipped."""
+    if not erasures and gone is None:
         return extract
-    gone = rows(erasures, extract.table)
+    gone = rows(erasures, extract.table) if gone is None else gone
     origins, start = [], extract.table.num_rows - sum(origin.rows for origin in extract.origins)
     for origin in extract.origins:
         own, start = gone[start : start + origin.rows], start + origin.rows
         if count := int(own.sum()):
             numbers = row_numbers.encode(row_numbers.decode(origin.numbering)[~own]) if origin.numbering else ()
-            origin = replace(
-                origin, rows=origin.rows - count, numbering=numbers, skipped={**origin.skipped, "erased": count}
-            )
+            skipped = {**origin.skipped, "erased": origin.skipped.get("erased", 0) + count}
+            origin = replace(origin, rows=origin.rows - count, numbering=numbers, skipped=skipped)
         origins.append(origin)
     return replace(extract, table=without(erasures, extract.table, gone), origins=origins)
 
