@@ -18,6 +18,7 @@ from mdh_assets.pipeline.spec import PipelineSpec
 from mdh_assets.publishing.analysis import AnalyzedTable
 from mdh_assets.publishing.publisher import Publisher
 from mdh_assets.publishing.version_spec import VersionSpec
+from mdh_assets.steps import tracing
 from mdh_assets.steps.row_tracker import RowTracker
 from mdh_assets.store.catalog.edges import StageOutput
 
@@ -65,10 +66,8 @@ class StageWriter:
         version_spec = version_spec_after(self._pipeline, "cleaned", raw.result())
         if (untyped := rows.all_rejects()) is not None:
             self._attempt.attach("untyped", untyped)
-        # Each row's position in raw is stored as its difference from the row before. Usually all are 1.
-        increments = np.diff(rows.trace, prepend=-1)
-        if (increments != 1).any():
-            self._attempt.attach("trace", pa.table({"increment": increments}))
+        if (rows.trace != np.arange(len(rows.trace))).any():
+            self._attempt.attach("trace", tracing.to_table(rows.trace))
         return self._store("cleaned", cleaned, version_spec)
 
     def _store(self, stage: Literal["raw", "cleaned"], rows: AnalyzedTable, spec: VersionSpec) -> StageOutput:

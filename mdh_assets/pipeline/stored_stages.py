@@ -22,6 +22,7 @@ from mdh_assets.hub import reading
 from mdh_assets.parsing.coercer import Coercer
 from mdh_assets.publishing import erased
 from mdh_assets.sources.base import Extract
+from mdh_assets.steps import tracing
 from mdh_assets.steps.row_tracker import RowTracker
 from mdh_assets.store.catalog import attempts, datasets, edges, manifests, versions
 from mdh_assets.store.catalog.edges import StageOutput
@@ -68,7 +69,7 @@ class StoredStages:
         rows = replace(
             RowTracker.open(coercer, self._rows(raw), made_by.origins),
             table=table,
-            trace=np.arange(table.num_rows) if trace is None else trace[0].to_numpy().cumsum() - 1,
+            trace=np.arange(table.num_rows) if trace is None else tracing.from_table(trace),
             counts=replace(made_by.counts, rejected=0 if untyped is None else untyped.num_rows),
             rejects=() if untyped is None else (untyped,),
         )

@@ -38,6 +38,21 @@ def places(raw: pa.Table, origins: Sequence[Origin], trace: Mask) -> tuple[pa.Ar
     return pa.array([*files, None], TEXT).take(pa.array(origin_of_row).take(known)), pa.array(numbers).take(known)
 
 
+def to_table(trace: Mask) -> pa.Table:
+    """Return a trace as it is stored: each position as its difference from the one before. Usually all are 1."""
+    return pa.table({"increment": np.diff(trace, prepend=-1)})
+
+
+def from_table(stored: pa.Table) -> Mask:
+    return np.asarray(stored[0].to_numpy().cumsum() - 1)
+
+
+def without_raw_rows(trace: Mask, gone: Mask) -> Mask:
+    """Return the trace as it is once the raw rows that `gone` marks have been removed."""
+    moved = np.where(gone, UNKNOWN, np.cumsum(~gone) - 1)
+    return np.asarray(np.append(moved, UNKNOWN)[trace])
+
+
 def found_again(rows: pa.Table, typed: pa.Table, key: Sequence[str]) -> Mask:
     """Return a trace for rows that lost theirs, because a step replaced the index.
 
