@@ -2,27 +2,41 @@
 
 from __future__ import annotations
 
+import sys
+from typing import TYPE_CHECKING
+
 import click
 
 from mdh_assets.cli import completion, output
 from mdh_assets.hub import Hub
 
+if TYPE_CHECKING:
+    from mdh_assets.hub.maintenance.erase_plan import Erased
+
 
 @click.command()
 @completion.argument("name")
-@click.option("--column", required=True, help="The column that identifies the person.")
+@click.option("--column", required=True, help="The column that identifies the person, or a field such as user.email.")
 @click.option("--value", required=True, help="The person's value in that column.")
 @click.option("--apply", is_flag=True, help="Do it. Without this, only show the plan.")
 @output.json_option
 def erase(name: str, column: str, value: str, apply: bool, as_json: bool) -> None:
     """Remove one person's rows from all history of a dataset and of those derived from it. This cannot be undone.
 
+    With --apply, it exits 1 if any stage is not cleared.
+
     Example: mdh erase orders --column customer_id --value 17850 --apply
     """
     with output.progress("looking for the rows"):
         done = Hub().erase(name, column, value, apply=apply)
     if as_json:
-        return output.as_json(done)
+        output.as_json(done)
+    else:
+        _show(done, column, apply)
+    sys.exit(1 if apply and done.not_cleared else 0)
+
+
+def _show(done: Erased, column: str, apply: bool) -> None:
     output.table(["where", "rows, at most, in one version or partition"], done.rows.items())
     output.say(f"{len(done.amended):,} versions {'were' if apply else 'would be'} amended. {output.some(done.amended)}")
     if done.models:
@@ -31,8 +45,15 @@ def erase(name: str, column: str, value: str, apply: bool, as_json: bool) -> Non
         output.say(
             f"Left, as they may be someone else's: {', '.join(map(repr, done.similar))}. Erase those that are not."
         )
+    if done.unchecked:
+        output.say(
+            f"Could not be checked, as they are lost or damaged: {output.some(done.unchecked)}. What is left of these "
+            f"files {'was' if apply else 'would be'} deleted. If you restore one, erase again."
+        )
     if done.not_cleared:
         output.say(
-            f"Not cleared, as the column {column!r} is missing or has other values: {', '.join(done.not_cleared)}"
+            f"Not cleared, as the column {column!r} is missing, has other values or cannot be read: "
+            f"{', '.join(done.not_cleared)}"
         )
-    return None if apply else output.say("Nothing was changed. Add --apply to do it.")
+    if not apply:
+        output.say("Nothing was changed. Add --apply to do it.")

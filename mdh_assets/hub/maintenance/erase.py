@@ -2,74 +2,75 @@
 
 from __future__ import annotations
 
-import logging
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
 
 from mdh_assets.core.errors import NotFound, UsageError, suggest
+from mdh_assets.core.names import fold
 from mdh_assets.core.refs import check_name
-from mdh_assets.hub import reading
-from mdh_assets.hub.lineage import impact
-from mdh_assets.hub.maintenance import gc
-from mdh_assets.hub.maintenance.erase_plan import Erased, as_numbers, find, other_spellings, plan_of
+from mdh_assets.hub.maintenance import erase_guard, erase_rewrite, erase_sources, gc
+from mdh_assets.hub.maintenance.erase_plan import Erased, as_numbers, other_spellings, plan_of
+from mdh_assets.hub.maintenance.erase_reader import DatasetReader
+from mdh_assets.hub.maintenance.erase_search import Search
 from mdh_assets.profiling import profile
 from mdh_assets.publishing import erased
-from mdh_assets.publishing.analysis import AnalyzedTable
 from mdh_assets.publishing.erased import Erasure
-from mdh_assets.store.catalog import Connection, datasets, erasures, manifests, parts
-from mdh_assets.store.parts.chunked import chunk
+from mdh_assets.store.catalog import Connection, datasets, edges, erasures, manifests
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import arrow
-
-log = logging.getLogger(__name__)
 
 
 def erase(storage: Storage, name: str, column: str, value: Any, apply: bool) -> Erased:
     if value is None or not str(value).strip():
         raise UsageError("Give the value that identifies the person. An empty one would match everyone without it.")
-    names = [check_name(name), *impact.downstream(storage, name)]
     with storage.catalog.reading() as db:
-        known = set(datasets.names(db))
-        ids = {other: datasets.id_of(db, other) for other in names if other == name or other in known}
-        schemas = list(manifests.schemas_of(db, ids[name]).values())
+        ids = edges.datasets_reading(db, dataset := datasets.id_of(db, check_name(name)))
         salt = erasures.shared_salt(db) or secrets.token_hex(16)
-    erasure = _describe(name, column, value, schemas, salt)
-    same, similar = other_spellings(storage, erasure, ids[name])
+    reader = DatasetReader(storage, name, dataset)
+    erasure = _describe(reader, column, value, salt)
+    same, similar = other_spellings(reader, erasure)
     spellings = [erasure, *same]
     if apply:
         # This comes first, so that no run brings the rows back while they are being removed.
-        storage.catalog.write(lambda db: _register(db, sorted(ids.values()), spellings))
-    found = {other: find(storage, spellings, dataset) for other, dataset in ids.items()}
-    plan = replace(plan_of(storage, erasure, ids, found), similar=similar)
+        ids = storage.catalog.write(lambda db: _register(db, dataset, spellings))
+    searches = [_search(storage, other, its_id, spellings) for other, its_id in ids.items()]
+    plan = plan_of(storage, searches, similar)
     if apply:
-        for other, dataset in ids.items():
-            for number, manifest_id in enumerate(found[other], 1):
-                log.info("%s: rewriting %s of %s", other, number, len(found[other]))
-                _rewrite(storage, spellings, other, dataset, manifest_id)
-            _scrub(storage, erasure, dataset)
+        with storage.catalog.writing() as db:
+            for search in sorted(searches, key=lambda search: search.reader.dataset):
+                _register_sources(db, search)
+        for search in searches:
+            erase_rewrite.rewrite(search)
+            _scrub(search)
         erasures.compact(storage.catalog)
         with storage.catalog.writing() as db:
-            for dataset in ids.values():
+            for its_id in ids.values():
                 # This includes the spellings of an interrupted try, which are no longer found.
-                erasures.finish(db, dataset, [row.asked_at for row in _registered(db, dataset, erasure)])
+                erasures.finish(db, its_id, [row.asked_at for row in _registered(db, its_id, erasure)])
     return plan
 
 
-def _describe(name: str, column: str, value: Any, schemas: Sequence[pa.Schema], salt: str) -> Erasure:
-    probe = Erasure(column, False, "", "")
-    types = [schema.field(found).type for schema in schemas for found in probe.columns_in(schema)]
-    if not types:
-        hint = suggest(column, {found for schema in schemas for found in schema.names})
-        raise NotFound(f"No version of {name} has a plain column {column!r}.{hint}")
+def _describe(reader: DatasetReader, column: str, value: Any, salt: str) -> Erasure:
+    schemas = reader.schemas.values()
+    types = [cells.type for schema in schemas for cells, _ in erased.cells(column, schema.empty_table())]
+    # Any text column might hold JSON with this field, so only its cells can show a mistyped name.
+    is_declared = any(fold(column) in map(fold, erase_sources.paths(schema)) for schema in schemas)
+    found = (cells for table in reader.every_part(column) for cells, _ in erased.cells(column, table))
+    if not is_declared and not any(map(len, found)) and not reader.damaged and not _is_erased_by(reader, column):
+        hint = suggest(column, {path for schema in schemas for path in erase_sources.paths(schema)})
+        raise NotFound(f"No version of {reader.name} has a plain column or a nested field {column!r}.{hint}")
     is_number = any(map(arrow.is_number, types))
     if is_number and len(meant := as_numbers(str(value))) == 1:
         value = meant.pop()
     return Erasure.of(column, value, is_number, salt)
+
+
+def _is_erased_by(reader: DatasetReader, column: str) -> bool:
+    return any(each.column_name == column for each in erased.of_dataset(reader.storage, reader.name))
 
 
 def _registered(db: Connection, dataset: int, erasure: Erasure) -> list[erasures.StoredErasure]:
@@ -77,50 +78,66 @@ def _registered(db: Connection, dataset: int, erasure: Erasure) -> list[erasures
     return [
         row
         for row in erasures.of_dataset(db, dataset)
-        if row.column_name == erasure.column_name
+        if (row.column_name, row.stage == "raw") == (erasure.column_name, erasure.stage == "raw")
         and Erasure.of(row.column_name, erasure.spelling, row.is_number, row.salt).hash == row.hash
     ]
 
 
-def _register(db: Connection, dataset_ids: Sequence[int], spellings: Sequence[Erasure]) -> None:
-    for dataset in dataset_ids:
-        datasets.lock(db, dataset)
-        asked_at = next((row.asked_at for row in _registered(db, dataset, spellings[0])), datetime.now(UTC))
+def _register(db: Connection, dataset: int, spellings: Sequence[Erasure]) -> dict[str, int]:
+    """Record the erasure in the dataset and in all that have read it, and return their ids by name.
+
+    A run that records its inputs after this finds the erasure unfinished, and reads nothing.
+    """
+    datasets.lock_all(db)
+    ids = edges.datasets_reading(db, dataset)
+    for its_id in ids.values():
+        asked_at = next((row.asked_at for row in _registered(db, its_id, spellings[0])), datetime.now(UTC))
         for each in spellings:
-            if resumed := [row.id for row in _registered(db, dataset, each)]:
+            if resumed := [row.id for row in _registered(db, its_id, each)]:
                 # Runs must stop this time too, since `_scrub` deletes the parts that they have not committed yet.
-                erasures.resume(db, dataset, resumed)
+                erasures.resume(db, its_id, resumed)
             else:
-                erasures.add(db, dataset, each.column_name, each.is_number, each.salt, each.hash, asked_at)
+                erasures.add(db, its_id, each.column_name, each.is_number, each.salt, each.hash, asked_at)
+    return ids
 
 
-def _rewrite(storage: Storage, spellings: Sequence[Erasure], name: str, dataset: int, manifest_id: int) -> None:
-    """Store a manifest's remaining rows. They are chunked afresh, to get the digest that a later run gives."""
+def _search(storage: Storage, name: str, dataset: int, spellings: Sequence[Erasure]) -> Search:
+    """Search a dataset, with what an earlier try learnt from rows that are now gone."""
     with storage.catalog.reading() as db:
-        is_profiled = bool(manifests.profiles(db, [manifest_id]))
-    table = reading.of_manifest(storage, manifest_id, name)
-    kept = erased.without(spellings, table, erased.rows(spellings, table))
-    if is_profiled:
-        rows = AnalyzedTable(kept)
-        new = rows.with_profile(storage.parts.write(dataset, name, rows.chunked))
-    else:
-        new = storage.parts.write(dataset, name, chunk(kept, in_one_part=True))
-    with storage.catalog.writing() as db:
-        erasures.replace_rows(db, dataset, manifest_id, new)
+        own = _registered(db, dataset, spellings[0])
+        asked = {row.asked_at for row in own}
+        sources = {e.column_name for e in erasures.of_dataset(db, dataset) if e.stage == "raw" and e.asked_at in asked}
+    is_name_reused = any(row.stage == "cleaned" for row in own)
+    return Search(DatasetReader(storage, name, dataset), spellings, sources, is_name_reused)
 
 
-def _scrub(storage: Storage, erasure: Erasure, dataset: int) -> None:
-    """Remove what may quote the rows: profiles that cannot be taken again, the text of errors, and unused parts."""
+def _register_sources(db: Connection, search: Search) -> None:
+    """Record under which columns later runs will find the person in the source."""
+    dataset, spellings = search.reader.dataset, search.spellings
+    datasets.lock(db, dataset)
+    own = [row for each in spellings for row in _registered(db, dataset, each)]
+    if search.is_name_reused:
+        erasures.limit_to(db, [row.id for row in own], "cleaned")
+    for each in (spelling.in_raw(column) for column in search.raw_columns for spelling in spellings):
+        if not _registered(db, dataset, each):
+            erasures.add(db, dataset, each.column_name, each.is_number, each.salt, each.hash, own[0].asked_at, "raw")
+
+
+def _scrub(search: Search) -> None:
+    """Remove what may quote the rows: profiles that cannot be taken again, the text of errors, and unread parts."""
+    storage, dataset = search.reader.storage, search.reader.dataset
+    names = {search.spellings[0].column_name, *search.raw_columns}
     with storage.catalog.writing() as db:
         datasets.lock(db, dataset)
-        schemas = manifests.schemas_of(db, dataset)
-        for manifest in manifests.summaries(db, dataset, has_rows=False):
-            if erasure.columns_in(schema := schemas[manifest.schema_id]):
+        blanks, expired = {}, manifests.summaries(db, dataset, has_rows=False)
+        for schema_id in {each.schema_id for each in expired}:
+            schema = manifests.load_schema(db, schema_id)
+            if search.differs_in_raw or any(erased.columns_for(name, schema) for name in names):
                 bare = pa.schema([field.remove_metadata() for field in schema])
-                blank = profile.of(bare.empty_table()).to_json()
-                if manifests.profiles(db, [manifest.id]).get(manifest.id) != blank:
-                    erasures.amend(db, manifest.id, bare, blank)
+                blanks[schema_id] = bare, profile.of(bare.empty_table()).to_json()
+        wanted = {each.id: blanks[each.schema_id] for each in expired if each.schema_id in blanks}
+        saved = manifests.profiles(db, list(wanted))
+        erasures.amend(db, dataset, {id_: blank for id_, blank in wanted.items() if saved.get(id_) != blank[1]})
         erasures.clear_quotes(db, dataset)
-        unused = [each.part for each in parts.unused(db, [dataset])]
-        parts.mark_for_deletion(db, unused)
-    gc.delete_parts(storage, unused)
+    erase_guard.delete_unused_parts(storage, dataset)
+    gc.delete_parts(storage, search.reader.damaged)

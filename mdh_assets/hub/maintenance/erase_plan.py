@@ -1,4 +1,4 @@
-"""Finds where one person's rows are stored, and says what erasing them would do."""
+"""Says what erasing one person would do, and which other spellings of their value it covers."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mdh_assets.core.records import Part, Version
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub.lineage import impact
+from mdh_assets.hub.maintenance.erase_reader import DatasetReader
+from mdh_assets.hub.maintenance.erase_search import Search
 from mdh_assets.parsing import numbers
 from mdh_assets.publishing import erased
 from mdh_assets.publishing.erased import Erasure
-from mdh_assets.store.catalog import erasures as catalog_erasures
-from mdh_assets.store.catalog import manifests, parts, versions
+from mdh_assets.store.catalog import erasures, versions
 from mdh_assets.store.storage import Storage
-from mdh_assets.tables import arrow, categories
+from mdh_assets.tables import arrow
 from mdh_assets.tables.masks import matches, to_mask
 
 
@@ -32,6 +32,7 @@ class Erased:
         models: The consumers that read those rows.
         not_cleared: The stages that may still hold the person.
         similar: Other spellings of the value, which may be someone else's and so were left.
+        unchecked: The parts that are lost or damaged. What is left of their files is deleted.
     """
 
     rows: dict[str, int] = field(default_factory=dict)
@@ -39,47 +40,22 @@ class Erased:
     models: list[str] = field(default_factory=list)
     not_cleared: list[str] = field(default_factory=list)
     similar: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
 
 
-def find(storage: Storage, erasures: Sequence[Erasure], dataset: int) -> dict[int, int]:
-    """Return how many rows to remove from each manifest that needs rewriting. Each part's column is read once."""
-    counts: dict[Part, int] = {}
-    found = {}
-    for manifest_id, schema, columns, its_parts in _contents(storage, erasures[0], dataset):
-        for part in set(its_parts) - counts.keys():
-            counts[part] = int(erased.rows(erasures, storage.parts.read(schema, [part], "A version", columns)).sum())
-        listed = {name: categories.of_field(schema.field(name)) for name in columns}
-        rows = sum(counts[part] for part in its_parts)
-        if rows or any(erased.rows(erasures, pa.table({n: known})).any() for n, known in listed.items() if known):
-            found[manifest_id] = rows
-    return found
-
-
-def _contents(storage: Storage, erasure: Erasure, dataset: int) -> list[tuple[int, pa.Schema, list[str], list[Part]]]:
-    """Return the id, schema, names for the column, and parts of each manifest that has the column, newest first."""
-    with storage.catalog.reading() as db:
-        schemas = manifests.schemas_of(db, dataset)
-        return [
-            (each.id, schemas[each.schema_id], columns, parts.of_manifests(db, [each.id]))
-            for each in manifests.summaries(db, dataset)
-            if (columns := erasure.columns_in(schemas[each.schema_id]))
-        ]
-
-
-def other_spellings(storage: Storage, erasure: Erasure, dataset: int) -> tuple[list[Erasure], list[str]]:
+def other_spellings(reader: DatasetReader, erasure: Erasure) -> tuple[list[Erasure], list[str]]:
     """Return the stored spellings that surely mean the value, and those that may be someone else's.
 
     `17850,0` is surely 17850. `17.000` may be 17 or 17000, and `ab1` may or may not be AB1.
     """
-    near, seen, value = set[str](), set[Part](), str(erasure.spelling)
-    for _, schema, columns, its_parts in _contents(storage, erasure, dataset):
-        unseen = list(set(its_parts) - seen)
-        if unseen and (texts := [column for column in columns if arrow.is_text(schema.field(column).type)]):
-            for cells in storage.parts.read(schema, unseen, "A version", texts).columns:
-                near.update(_resembling(pc.utf8_trim_whitespace(cells), erasure))
-            seen.update(unseen)
+    near, value = set[str](), str(erasure.spelling)
     meant = as_numbers(value) if erasure.is_number else set()
-    near |= {number for number in meant - {value} if find(storage, [erasure.like(number)], dataset)}
+    readings = {number: erasure.like(number) for number in meant - {value}}
+    for table in reader.every_part(erasure.column_name):
+        for cells, _ in erased.cells(erasure.column_name, table):
+            if arrow.is_text(cells.type):
+                near.update(_resembling(pc.utf8_trim_whitespace(cells), erasure))
+        near.update(number for number, other in readings.items() if erased.rows([other], table).any())
     sure, doubtful = [], []
     for text in sorted(text for text in near if erasure.like(text).hash != erasure.hash):
         if len(meant) == 1 and as_numbers(text) == meant:
@@ -105,30 +81,25 @@ def as_numbers(text: str) -> set[str]:
     return {f"{number:f}".rstrip("0").rstrip(".") for number in found if number is not None}
 
 
-def plan_of(storage: Storage, erasure: Erasure, datasets: dict[str, int], found: dict[str, dict[int, int]]) -> Erased:
-    """Say what erasing would do, given the rows to remove from each manifest of each dataset."""
-    plan, amended = Erased(), dict[int, Version]()
+def plan_of(storage: Storage, searches: Sequence[Search], similar: Sequence[str]) -> Erased:
+    """Say what erasing would do, given what was found in each dataset."""
+    plan, amended = Erased(), set[int]()
     with storage.catalog.reading() as db:
-        unfinished = catalog_erasures.unfinished(db)
-        for name, dataset in datasets.items():
-            lacking = {
-                id_ for id_, schema in manifests.schemas_of(db, dataset).items() if not erasure.columns_in(schema)
-            }
-            holders = catalog_erasures.holders(db, dataset)
-            for manifest_id, schema_id, stage in holders:
+        unfinished = erasures.unfinished(db)
+        for search in searches:
+            reader, name = search.reader, search.reader.name
+            for manifest_id, stage, _, _ in reader.holders:
                 place = Ref(name, stage).path if stage else f"{name}, rejects"
-                if manifest_id in found[name]:
-                    plan.rows[place] = max(plan.rows.get(place, 0), found[name][manifest_id])
-                elif schema_id in lacking and place not in plan.not_cleared:
+                if manifest_id in search.gone and reader.manifests[manifest_id].rows:
+                    plan.rows[place] = max(plan.rows.get(place, 0), len(search.gone[manifest_id]))
+                if search.may_remain(manifest_id, stage) and place not in plan.not_cleared:
                     plan.not_cleared.append(place)
-            # A step may have made the value from another, which cannot be known.
-            raw = f"{name}/raw"
-            fewer = plan.rows.get(raw, 0) < plan.rows.get(f"{name}/cleaned", 0)
-            if fewer and raw not in plan.not_cleared and any(holder.stage == "raw" for holder in holders):
-                plan.not_cleared.append(raw)
-            # Versions that an interrupted erasure has amended are no longer found by their rows.
-            earlier = versions.amended_since(db, dataset, unfinished[name]) if name in unfinished else []
-            amended |= {version.id: version for version in (*versions.holding(db, found[name]), *earlier)}
-        plan.amended.extend(version.ref for _, version in sorted(amended.items()))
-        plan.models.extend(impact.consumers_of(db, set(amended)))
+            plan.unchecked.extend(sorted(map(storage.parts.location, reader.damaged)))
+            amended.update(erasures.version_ids_holding(db, reader.dataset, search.gone))
+            if name in unfinished:
+                # Versions that an interrupted erasure has amended are no longer found by their rows.
+                amended.update(version.id for version in versions.amended_since(db, reader.dataset, unfinished[name]))
+        plan.amended.extend(label.ref for label in versions.labels(db, amended).values())
+        plan.models.extend(impact.consumers_of(db, amended))
+    plan.similar.extend(text for text in similar if text not in searches[0].traced_spellings)
     return plan

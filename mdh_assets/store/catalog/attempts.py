@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
@@ -21,7 +21,7 @@ from mdh_assets.core.records import (
     Status,
 )
 from mdh_assets.core.refs import STAGES, Ref
-from mdh_assets.store.catalog import liveness
+from mdh_assets.store.catalog import erasures, liveness
 from mdh_assets.store.catalog import tables as t
 from mdh_assets.store.catalog.connection import Connection, among, insert_missing
 
@@ -79,6 +79,10 @@ def end(db: Connection, attempt_id: int, status: Status, checks: Sequence[CheckR
     facts: dict[str, Any] = {"status": status, "ended_at": datetime.now(UTC)}
     if error:
         facts |= {"error": error.public, "private": error.private, "transient": error.retry_can_help}
+    dataset = db.execute(sa.select(t.attempts.c.dataset_id).filter_by(id=attempt_id)).scalar_one()
+    if erasures.is_overtaken(db, dataset, attempt_id):
+        # The private texts may quote the rows that were erased meanwhile.
+        facts["private"], checks = None, [replace(check, private="") for check in checks]
     db.execute(sa.update(t.attempts).filter_by(id=attempt_id).values(**facts))
     db.execute(sa.delete(t.checks).filter_by(attempt_id=attempt_id))
     if rows := [asdict(check) | {"attempt_id": attempt_id, "position": at} for at, check in enumerate(checks)]:

@@ -104,6 +104,23 @@ def made_from(db: Connection, version_ids: Collection[int]) -> list[Derivation]:
     return list(map(Derivation._make, db.execute(query)))
 
 
+def datasets_reading(db: Connection, dataset: int) -> dict[str, int]:
+    """Return the id, by name, of this dataset and of each that has read it, directly or through others.
+
+    An attempt counts as soon as it has recorded its inputs, whether or not it has made a version.
+    """
+    reads = (
+        sa.select(t.versions.c.dataset_id, t.attempts.c.dataset_id)
+        .join_from(t.inputs, t.versions, t.inputs.c.version_id == t.versions.c.id)
+        .join(t.attempts, t.inputs.c.attempt_id == t.attempts.c.id)
+    )
+    pairs, reached = sorted(db.execute(reads.distinct())), [dataset]
+    for source in reached:
+        reached += [reader for read, reader in pairs if read == source and reader not in reached]
+    names = dict(db.execute(sa.select(t.datasets.c.id, t.datasets.c.name)).all())
+    return {names[id_]: id_ for id_ in reached}
+
+
 def versions_holding(db: Connection, stored_by: Collection[AttemptStage]) -> set[int]:
     """Return the id of every version that still holds a partition which one of these attempts stored at that stage."""
     m, wanted = t.members.c, set(stored_by)

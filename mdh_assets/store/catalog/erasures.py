@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -10,11 +11,15 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from mdh_assets.core.errors import Unavailable
+from mdh_assets.core.records import UNPARTITIONED, Counts, Version
 from mdh_assets.core.refs import Stage
-from mdh_assets.store.catalog import commit, datasets, manifests, versions
+from mdh_assets.store.catalog import datasets, manifests
 from mdh_assets.store.catalog import tables as t
 from mdh_assets.store.catalog.connection import Catalog, Connection, among, insert_missing
 from mdh_assets.store.catalog.manifests import Manifest
+from mdh_assets.tables import concatenation, digest
+
+_OVERTAKEN = "Rows were erased while this run was under way, so it stored nothing more. Run again."
 
 
 class StoredErasure(NamedTuple):
@@ -27,14 +32,28 @@ class StoredErasure(NamedTuple):
     hash: str
     after_attempt: int
     asked_at: datetime
+    stage: Stage | None
 
 
 class Holder(NamedTuple):
-    """A manifest that has rows. `stage` is None for one that holds an attempt's rejects."""
+    """A manifest that has rows, and the attempt that stored it. `stage` is None for an attempt's rejects."""
 
     manifest_id: int
-    schema_id: str
     stage: Stage | None
+    attempt_id: int
+    partition: str
+
+
+class Cleaning(NamedTuple):
+    """An attempt that made the manifest `cleaned` from `raw`, with the manifests of its trace and its untyped rows."""
+
+    attempt_id: int
+    partition: str
+    raw: int
+    cleaned: int
+    trace: int | None
+    untyped: int | None
+    counts: Counts
 
 
 def of_dataset(db: Connection, dataset: int) -> list[StoredErasure]:
@@ -49,19 +68,29 @@ def shared_salt(db: Connection) -> str | None:
 
 
 def add(
-    db: Connection, dataset: int, column_name: str, is_number: bool, salt: str, hash_: str, asked_at: datetime
+    db: Connection,
+    dataset: int,
+    column_name: str,
+    is_number: bool,
+    salt: str,
+    hash_: str,
+    asked_at: datetime,
+    stage: Stage | None = None,
 ) -> None:
     """Record an erasure, which stops every attempt on the dataset that is under way from storing more."""
-    value = {"column_name": column_name, "is_number": is_number, "salt": salt, "hash": hash_}
+    value = {"column_name": column_name, "is_number": is_number, "salt": salt, "hash": hash_, "stage": stage}
     last = _last_attempt(db, dataset)
     db.execute(sa.insert(t.erasures).values(**value, dataset_id=dataset, after_attempt=last, asked_at=asked_at))
 
 
 def resume(db: Connection, dataset: int, ids: Collection[int]) -> None:
-    """Make erasures that are being tried again stop the attempts that are under way now."""
-    db.execute(
-        sa.update(t.erasures).where(among(t.erasures.c.id, ids)).values(after_attempt=_last_attempt(db, dataset))
-    )
+    """Make erasures that are being tried again unfinished, and stop the attempts that are under way now."""
+    again = {"after_attempt": _last_attempt(db, dataset), "done_at": None}
+    db.execute(sa.update(t.erasures).where(among(t.erasures.c.id, ids)).values(**again))
+
+
+def limit_to(db: Connection, ids: Collection[int], stage: Stage) -> None:
+    db.execute(sa.update(t.erasures).where(among(t.erasures.c.id, ids)).values(stage=stage))
 
 
 def _last_attempt(db: Connection, dataset: int) -> int:
@@ -81,44 +110,173 @@ def unfinished(db: Connection) -> dict[str, datetime]:
     return dict(sorted((dataset, asked_at) for dataset, asked_at in db.execute(query)))
 
 
-def refuse_if_overtaken(db: Connection, dataset: int, attempt_id: int) -> None:
-    """Raise if an erasure began after this attempt did, since the attempt may hold the erased rows."""
+def is_overtaken(db: Connection, dataset: int, attempt_id: int) -> bool:
+    """Return whether an erasure began after this attempt did, so that the attempt may hold the erased rows."""
     e = t.erasures.c
     datasets.lock(db, dataset)
-    if db.scalar(sa.select(sa.exists().where(e.dataset_id == dataset, e.after_attempt >= attempt_id))):
-        raise Unavailable("Rows were erased while this run was under way, so it stored nothing more. Run again.")
+    return bool(db.scalar(sa.select(sa.exists().where(e.dataset_id == dataset, e.after_attempt >= attempt_id))))
+
+
+def refuse_if_overtaken(db: Connection, dataset: int, attempt_id: int) -> None:
+    if is_overtaken(db, dataset, attempt_id):
+        raise Unavailable(_OVERTAKEN)
+
+
+def refuse_if_unfinished(db: Connection, dataset: int, name: str) -> None:
+    """Raise if the dataset's stored rows may still include some that are being erased."""
+    datasets.lock(db, dataset)
+    if db.scalar(sa.select(sa.exists().where(t.erasures.c.dataset_id == dataset, t.erasures.c.done_at.is_(None)))):
+        raise Unavailable(
+            f"An erasure in {name} is unfinished, so nothing was made from its rows. Run again when it has ended. "
+            "If it was interrupted, run its `mdh erase` again first."
+        )
+
+
+def refuse_if_erased_from(db: Connection, inputs: Sequence[Version]) -> None:
+    """Raise if rows are being erased from these versions, or have been since the versions were looked up."""
+    for version in sorted(inputs, key=lambda version: version.dataset_id):
+        refuse_if_unfinished(db, version.dataset_id, version.name)
+        if db.scalar(sa.select(t.versions.c.digest).filter_by(id=version.id)) != version.digest:
+            raise Unavailable(_OVERTAKEN)
 
 
 def holders(db: Connection, dataset: int) -> list[Holder]:
-    """Return each manifest of the dataset that holds rows, once for each place that it is in."""
-    m = t.manifests.c
-    filled = sa.select(m.id, m.schema_id).where(m.dataset_id == dataset, m.has_rows, m.rows > 0)
-    in_stages = filled.add_columns(t.members.c.stage).join(t.members).order_by(m.id)
-    in_rejects = filled.add_columns(sa.null()).join(t.attachments).where(t.attachments.c.kind != "trace")
+    """Return each manifest of the dataset that has its rows, once for each place that it is in."""
+    m, member, a = t.manifests.c, t.members.c, t.attempts.c
+    stored = sa.select(m.id).where(m.dataset_id == dataset, m.has_rows)
+    in_stages = stored.add_columns(member.stage, member.attempt_id, member.partition).join(t.members).order_by(m.id)
+    in_rejects = (
+        stored.add_columns(sa.null(), a.id, a.partition)
+        .join_from(t.manifests, t.attachments)
+        .join(t.attempts, t.attachments.c.attempt_id == a.id)
+        .where(t.attachments.c.kind != "trace")
+    )
     return [Holder._make(row) for query in (in_stages, in_rejects) for row in db.execute(query)]
 
 
-def replace_rows(db: Connection, dataset: int, manifest_id: int, new: Manifest) -> None:
-    """Give a manifest other rows. Content that was rolled back stays barred under its new digest."""
+def cleanings(db: Connection, dataset: int) -> list[Cleaning]:
+    """Return each attempt on the dataset that stored a cleaned stage or found it unchanged, oldest first."""
+    a, kept = t.attempts.c, t.attachments.c
+
+    def manifest(link: sa.Table, stage: Stage) -> sa.ScalarSelect[Any]:
+        m, v = t.members.c, t.versions.c
+        number = sa.select(v.number).where(
+            link.c.attempt_id == a.id, link.c.stage == "cleaned", v.id == link.c.version_id
+        )
+        own = (m.dataset_id == dataset, m.stage == stage, m.partition == a.partition)
+        at = number.correlate(t.attempts).scalar_subquery()
+        return sa.select(m.manifest_id).where(*own, m.since <= at, m.until > at).correlate(t.attempts).scalar_subquery()
+
+    attached = (
+        sa.select(kept.manifest_id).where(kept.attempt_id == a.id, kept.kind == kind).scalar_subquery()
+        for kind in ("trace", "untyped")
+    )
+    query = sa.select(a.id, a.partition, manifest(t.inputs, "raw"), manifest(t.outputs, "cleaned"), *attached, a.counts)
+    rows = db.execute(query.where(a.dataset_id == dataset).order_by(a.id))
+    return [Cleaning._make((*row[:-1], Counts.from_json(row[-1]))) for row in rows if row[2] and row[3] and row[-1]]
+
+
+def replace_trace(db: Connection, dataset: int, attempt_ids: Collection[int], trace: Manifest) -> None:
+    which = {"kind": "trace", "manifest_id": manifests.save(db, dataset, trace)[0]}
+    db.execute(sa.delete(t.attachments).filter_by(kind="trace").where(among(t.attachments.c.attempt_id, attempt_ids)))
+    db.execute(sa.insert(t.attachments), [{"attempt_id": attempt_id, **which} for attempt_id in attempt_ids])
+
+
+def replace_rows(db: Connection, dataset: int, changes: Mapping[int, tuple[str, Manifest]]) -> None:
+    """Give manifests other rows. `changes` has the digest that each had when it was read, and its new content.
+
+    Content that was rolled back stays barred under its new digest.
+    """
     datasets.lock(db, dataset)
-    old_digest = db.scalar(sa.select(t.manifests.c.digest).filter_by(id=manifest_id))
-    manifests.set_parts(db, manifest_id, new.parts)
-    db.execute(sa.update(t.manifests).filter_by(id=manifest_id).values(digest=new.digest, rows=new.rows, has_rows=True))
-    amend(db, manifest_id, new.schema, new.profile)
-    for barred in (
-        db.execute(sa.select(t.rolled_back).filter_by(dataset_id=dataset, digest=old_digest)).mappings().all()
-    ):
-        insert_missing(db, t.rolled_back, **{**barred, "digest": new.digest})
+    m, barred, amended = t.manifests.c, defaultdict(list), {}
+    for row in db.execute(sa.select(t.rolled_back).filter_by(dataset_id=dataset)).mappings():
+        barred[row["digest"]].append(row)
+    # A manifest that has expired meanwhile stays so.
+    for manifest_id, current in db.execute(sa.select(m.id, m.digest).where(among(m.id, changes), m.has_rows)).all():
+        read, new = changes[manifest_id]
+        if current != read:
+            raise Unavailable("Another erasure changed these rows meanwhile. Run this one again to finish it.")
+        manifests.set_parts(db, manifest_id, new.parts)
+        db.execute(sa.update(t.manifests).filter_by(id=manifest_id).values(digest=new.digest, rows=new.rows))
+        amended[manifest_id] = new.schema, new.profile
+        for row in barred[read]:
+            insert_missing(db, t.rolled_back, **{**row, "digest": new.digest})
+    amend(db, dataset, amended)
 
 
-def amend(db: Connection, manifest_id: int, schema: pa.Schema, profile: Any) -> None:
-    """Give a manifest another schema and profile, and bring the versions that hold it up to date."""
-    db.execute(sa.update(t.profiles).filter_by(manifest_id=manifest_id).values(profile=profile))
-    db.execute(sa.update(t.manifests).filter_by(id=manifest_id).values(schema_id=manifests.save_schema(db, schema)))
-    for version in versions.holding(db, [manifest_id]):
-        merged, content = commit.totals(db, versions.members(db, version))
-        amendment = {"schema_id": manifests.save_schema(db, merged), "amended_at": datetime.now(UTC)}
-        db.execute(sa.update(t.versions).filter_by(id=version.id).values(**content, **amendment))
+def amend(db: Connection, dataset: int, changes: Mapping[int, tuple[pa.Schema, Any]]) -> None:
+    """Give manifests other schemas and profiles, and bring each version that holds one up to date, once."""
+    retyped, now = set(), datetime.now(UTC)
+    for manifest_id, (schema, profile) in changes.items():
+        db.execute(sa.update(t.profiles).filter_by(manifest_id=manifest_id).values(profile=profile))
+        schema_id = manifests.save_schema(db, schema)
+        other = sa.update(t.manifests).filter_by(id=manifest_id).where(t.manifests.c.schema_id != schema_id)
+        if db.execute(other.values(schema_id=schema_id)).rowcount:
+            retyped.add(manifest_id)
+    schemas = _MergedSchemas(db)
+    for version_id, members in _holding(db, dataset, changes):
+        digests = {key: member.digest for key, member in members.items()}
+        content = {
+            "digest": digests.get(UNPARTITIONED) or digest.of_partitions(digests),
+            "rows": sum(member.rows for member in members.values()),
+        }
+        if retyped and any(member.manifest_id in retyped for member in members.values()):
+            content["schema_id"] = schemas.id_of([members[key].schema_id for key in sorted(members)])
+        db.execute(sa.update(t.versions).filter_by(id=version_id).values(**content, amended_at=now))
+
+
+def version_ids_holding(db: Connection, dataset: int, manifest_ids: Collection[int]) -> list[int]:
+    return [version_id for version_id, _ in _holding(db, dataset, manifest_ids)]
+
+
+class _Span(NamedTuple):
+    stage: Stage
+    since: int
+    until: int
+    partition: str
+    manifest_id: int
+    digest: str
+    schema_id: str
+    rows: int
+
+
+def _holding(db: Connection, dataset: int, manifest_ids: Collection[int]) -> Iterator[tuple[int, dict[str, _Span]]]:
+    """Yield each version that holds one of these manifests, with its partitions. The history is read only once."""
+    starting, ending, v = defaultdict(list), defaultdict(list), t.versions.c
+    query = sa.select(*t.members.c[_Span._fields[:5]], *t.manifests.c[_Span._fields[5:]]).join(t.manifests)
+    for span in map(_Span._make, db.execute(query.where(t.members.c.dataset_id == dataset))):
+        starting[span.stage, span.since].append(span)
+        ending[span.stage, span.until].append(span)
+    members, held = defaultdict[str, dict[str, _Span]](dict), defaultdict[str, int](int)
+    history = sa.select(v.id, v.stage, v.number).filter_by(dataset_id=dataset).order_by(v.stage, v.number)
+    for version_id, stage, number in db.execute(history).all():
+        for span in ending[stage, number]:
+            del members[stage][span.partition]
+            held[stage] -= span.manifest_id in manifest_ids
+        for span in starting[stage, number]:
+            members[stage][span.partition] = span
+            held[stage] += span.manifest_id in manifest_ids
+        if held[stage]:
+            yield version_id, members[stage]
+
+
+class _MergedSchemas:
+    """Saves the schemas of consecutive versions. Where partitions differ only in categories, each adds to the last."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db, self._loaded = db, dict[str, pa.Schema]()
+        self._ids: list[str] = []
+        self._merged, self._merged_id = pa.schema([]), ""
+
+    def id_of(self, schema_ids: Sequence[str]) -> str:
+        if (ids := list(dict.fromkeys(schema_ids))) != self._ids:
+            self._loaded |= {id_: manifests.load_schema(self._db, id_) for id_ in ids if id_ not in self._loaded}
+            schemas = [self._loaded[id_] for id_ in ids]
+            if self._ids and ids[:-1] == self._ids and self._merged.equals(schemas[-1]):
+                schemas = [self._merged, schemas[-1]]
+            self._ids, self._merged = ids, concatenation.merge_schemas(schemas)[0]
+            self._merged_id = manifests.save_schema(self._db, self._merged)
+        return self._merged_id
 
 
 def clear_quotes(db: Connection, dataset: int) -> None:

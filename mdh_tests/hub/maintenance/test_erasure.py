@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 import mdh_assets as mdh
-from mdh_assets.hub.maintenance import erase
+from mdh_assets.hub.maintenance import erase_rewrite
 from mdh_assets.publishing import erased
 from mdh_assets.store.catalog import tables
 from mdh_tests.hub.maintenance.test_maintenance import AT_ONCE
@@ -64,7 +64,7 @@ def test_no_trace_is_left_and_the_rest_of_history_stays(hub, cli):
     assert (plan["rows"]["orders/raw"], plan["rows"]["orders"], plan["rows"]["orders, rejects"]) == (11, 10, 1)
     assert (plan["models"], plan["not_cleared"]) == (["churn:1"], ["totals/raw", "totals/cleaned", "totals"])
     assert hub.version("orders").rows == 41
-    assert "Trained on these rows: churn:1" in cli(*arguments, "--apply")
+    assert "Trained on these rows: churn:1" in cli(*arguments, "--apply", status=1)
 
     assert MARKER not in everything_stored(hub)
     assert [(v.label, v.rows, bool(v.amended_at)) for v in hub.log("orders")[:2]] == [
@@ -92,14 +92,14 @@ def test_text_matches_exactly_except_for_the_case_of_an_email_address(hub):
     assert "ann@x.org" not in everything_stored(hub).lower()
 
 
-def test_a_column_that_a_step_names_is_kept_out_too_and_raw_is_reported(hub):
+def test_a_column_that_a_step_names_is_kept_out_too(hub):
     pipeline = from_frame(
         ratings(1, 2).rename(columns={"id": "no"}), steps=[lambda df: df.rename(columns={"no": "id"})]
     )
     pipeline.run()
-    assert hub.erase("ratings", "id", 1).not_cleared == ["ratings/raw"]
+    assert hub.erase("ratings", "id", 1).not_cleared == []
     assert pipeline.run().label == "0.1"
-    assert hub.read("ratings")["id"].tolist() == [2]
+    assert hub.read("ratings")["id"].tolist() == hub.read("ratings/raw")["no"].tolist() == [2]
 
 
 def test_a_run_that_had_read_the_rows_cannot_bring_them_back(hub):
@@ -116,9 +116,15 @@ def test_a_run_that_had_read_the_rows_cannot_bring_them_back(hub):
 def test_an_interrupted_erasure_is_reported_and_resumes(hub, monkeypatch):
     for rating in (1, 2):
         hub.read(hub.write("t", ratings(rating, rating)), used_by=f"churn:{rating}")
-    rewrite = erase._rewrite
+    batches = erase_rewrite._batches
+
+    def first_only(search):
+        yield next(batches(search))
+        raise ZeroDivisionError
+
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(erase, "_rewrite", lambda *arguments: (rewrite(*arguments), 1 / 0))
+        patch.setattr(erase_rewrite, "_BATCH_MANIFESTS", 1)
+        patch.setattr(erase_rewrite, "_batches", first_only)
         hub.erase("t", "id", 1)
     assert (hub.verify().damage, hub.verify().unfinished_erasures) == ([], ["t"])
     assert hub.erase("t", "id", 1).models == ["churn:1", "churn:2"]
@@ -185,7 +191,7 @@ def test_every_sure_spelling_of_a_number_goes(hub, value):
 @pytest.mark.parametrize(
     ("text", "options", "value", "similar"),
     [
-        ("AB1;A\nab1;B\n", {"kind": str, "steps": [shout]}, "AB1", "ab1"),
+        ("AB1;A\nab1;B\n", {"kind": str}, "AB1", "ab1"),
         ("17;A\n17.000;B\n", {"decimal": ","}, 17, "17.000"),
         ("17000;A\n17.000;B\n", {"decimal": "."}, 17000, "17.000"),
         ("17,850;A\n17850;B\n", {"decimal": "."}, "17,850", "17850"),
@@ -199,6 +205,13 @@ def test_a_spelling_that_may_be_someone_else_stays_and_is_named(hub, cli, text, 
     assert hub.version("data/raw").rows == 0
 
 
-def test_raw_is_listed_as_not_cleared_if_a_step_made_the_value(hub):
+def test_a_spelling_that_a_step_shows_to_be_the_same_person_goes(hub):
+    people("AB1;A\nab1;A\ncd2;B\n", str, [shout]).run()
+    done = hub.erase("data", "user", "AB1")
+    assert (done.not_cleared, done.similar, hub.read("data/raw")["name"].tolist()) == ([], [], ["B"])
+
+
+def test_raw_is_cleared_if_a_step_made_the_value(hub):
     people("1;A\n", str, [lambda df: df.assign(user="u" + df["user"])]).run()
-    assert hub.erase("data", "user", "u1").not_cleared == ["data/raw"]
+    assert hub.erase("data", "user", "u1").not_cleared == []
+    assert hub.version("data/raw").rows == 0

@@ -1,0 +1,285 @@
+"""Finds one person's rows in every manifest of a dataset, following cleaned rows and rejects back to raw."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from mdh_assets.core.records import Part
+from mdh_assets.core.refs import Stage
+from mdh_assets.hub.maintenance import erase_sources as sources
+from mdh_assets.hub.maintenance.erase_reader import DatasetReader
+from mdh_assets.publishing import erased
+from mdh_assets.publishing.erased import Erasure
+from mdh_assets.steps import tracing
+from mdh_assets.store.catalog.erasures import Cleaning, Holder
+from mdh_assets.tables import categories
+from mdh_assets.tables.masks import Mask
+
+RAW_ROWS = "raw_rows"
+"""A trace that an erasure has rewritten has this column, with the number of raw rows that it is valid for."""
+
+
+@dataclass
+class Link:
+    """A raw manifest and the cleaned one that these attempts made from it.
+
+    `source` is the raw column that the erased column comes from. It is None if the steps computed it, or if that is
+    not known. `is_settled` says whether the rows have shown which.
+    """
+
+    cleaning: Cleaning
+    attempt_ids: list[int] = field(default_factory=list)
+    source: str | None = None
+    is_settled: bool = False
+    has_trace: bool = False
+
+
+class Search:
+    """The search of one dataset.
+
+    Attributes:
+        gone: The positions of the rows to remove, for each manifest that must be rewritten.
+        raw_columns: The columns under which raw holds the person, unless it simply has the erased column.
+        differs_in_raw: Whether any run renamed or computed the erased column.
+        is_name_reused: Whether raw has a column of that name which holds other values.
+        traced_spellings: The spellings in raw that the trace showed to be the person's.
+        reject_links: Pairs of a raw manifest and the rejects that were compared with it.
+    """
+
+    def __init__(
+        self, reader: DatasetReader, spellings: Sequence[Erasure], raw_columns: Collection[str], is_name_reused: bool
+    ) -> None:
+        self.reader, self.spellings, self._name = reader, spellings, spellings[0].column_name
+        self.raw_columns, self.is_name_reused = set(raw_columns), is_name_reused
+        self.differs_in_raw = is_name_reused or bool(raw_columns)
+        self.gone: dict[int, Mask] = {}
+        self.traced_spellings: set[str | None] = set()
+        self.reject_links: list[list[int]] = []
+        self._found: dict[tuple[Part, str], tuple[Mask, bool]] = {}
+        self._unclear: set[tuple[int, Stage | None]] = set()
+        self._cleared_raw: set[int] = set()
+        self._outlive_raw = False
+        self._by_layout = defaultdict[frozenset[str], list[Link]](list)
+
+        for manifest_id in {each.manifest_id for each in reader.holders if each.stage in ("cleaned", "validated")}:
+            if not self._by_column(manifest_id, self.spellings):
+                self._unclear |= {(manifest_id, "cleaned"), (manifest_id, "validated")}
+        self._is_published_value = is_name_reused or any(map(len, self.gone.values()))
+        self.links = self._links()
+        for link in self.links:
+            self._settle(link)
+        self._search_raw()
+        self._search_rejects()
+        self._find_damage()
+
+    def may_remain(self, manifest_id: int, stage: Stage | None) -> bool:
+        """Return whether the person may still be in this manifest, as a part of that stage or of the rejects."""
+        if not self.reader.manifests[manifest_id].rows:
+            return False
+        if self.reader.is_damaged(manifest_id) or (self._outlive_raw and stage in ("cleaned", "validated")):
+            return True
+        return manifest_id not in self._cleared_raw if stage == "raw" else (manifest_id, stage) in self._unclear
+
+    def mask(self, manifest_id: int) -> Mask:
+        mask = np.zeros(self.reader.manifests[manifest_id].rows, bool)
+        mask[self.gone.get(manifest_id, [])] = True
+        return mask
+
+    def trace(self, cleaning: Cleaning) -> Mask | None:
+        """Return an attempt's trace, or None if it is lost, or if rows were erased without bringing it up to date."""
+        reader, counts = self.reader, cleaning.counts
+        if not {cleaning.cleaned, cleaning.trace, cleaning.untyped} - {None} <= reader.manifests.keys():
+            return None
+        raw_rows, rows = reader.manifests[cleaning.raw].rows, reader.manifests[cleaning.cleaned].rows
+        made = rows + (reader.manifests[cleaning.untyped].rows if cleaning.untyped else 0)
+        is_current = raw_rows == counts.rows_in and made == counts.valid + counts.rejected
+        if cleaning.trace is None:
+            return np.arange(rows) if is_current else None
+        stored = reader.table(cleaning.trace)
+        if reader.is_damaged(cleaning.trace) or stored.num_rows != rows:
+            return None
+        if RAW_ROWS in stored.column_names:
+            is_current = not rows or stored[RAW_ROWS][0].as_py() == raw_rows
+        return tracing.from_table(stored) if is_current else None
+
+    def _remove(self, manifest_id: int, mask: Mask) -> None:
+        if mask.any():
+            self.gone[manifest_id] = np.flatnonzero(mask | self.mask(manifest_id))
+
+    def _in_raw(self, column: str | None) -> list[Erasure]:
+        return [each.in_raw(column) for each in self.spellings] if column else []
+
+    def _by_column(self, manifest_id: int, erasures: Sequence[Erasure]) -> bool:
+        """Mark the rows that hold the value, and return whether the manifest has the column. Parts are read once."""
+        content, name = self.reader.manifests[manifest_id], erasures[0].column_name
+        if not (columns := erased.columns_for(name, content.schema)):
+            return False
+        for part in content.parts:
+            if (part, name) not in self._found:
+                table = self.reader.part(content.schema, part, columns)
+                self._found[part, name] = (
+                    np.flatnonzero(erased.rows(erasures, table)),
+                    erased.is_searchable(name, table),
+                )
+        mask, start = np.zeros(content.rows, bool), 0
+        for part in content.parts:
+            mask[start + self._found[part, name][0]], start = True, start + part.rows
+        self._remove(manifest_id, mask)
+        listed = {column: categories.of_field(content.schema.field(column)) for column in columns}
+        if any(erased.rows(erasures, pa.table({column: known})).any() for column, known in listed.items() if known):
+            self.gone.setdefault(manifest_id, np.array([], int))
+        return all(self._found[part, name][1] for part in content.parts)
+
+    def _links(self) -> list[Link]:
+        links: dict[object, Link] = {}
+        for each in self.reader.cleanings:
+            if each.raw in self.reader.manifests:
+                key = each.raw, each.cleaned, each.trace, each.untyped, each.counts.rows_in, bool(each.counts.steps)
+                links.setdefault(key, Link(each)).attempt_ids.append(each.attempt_id)
+        return list(links.values())
+
+    def _settle(self, link: Link) -> None:
+        """Find out which raw column the erased column comes from, if this link's rows show it."""
+        reader, name, cleaning = self.reader, self._name, link.cleaning
+        is_in_raw = bool(erased.columns_for(name, reader.manifests[cleaning.raw].schema))
+        if not cleaning.counts.steps:
+            link.source, link.is_settled = name if is_in_raw else None, True
+            return
+        if cleaning.cleaned not in reader.manifests:
+            return
+        raw, cleaned = reader.table(cleaning.raw, name), reader.table(cleaning.cleaned, name)
+        trace = self.trace(cleaning)
+        link.has_trace = trace is not None
+        if not cleaned.num_columns:
+            link.source, link.is_settled = name if is_in_raw else None, is_in_raw and not self.is_name_reused
+        elif trace is not None and (comparison := sources.Comparison(name, raw, cleaned, trace)).has_rows:
+            link.source, link.is_settled = name, True
+            if not is_in_raw or not comparison.is_copy_of(name):
+                whole = sources.Comparison(name, reader.table(cleaning.raw), reader.table(cleaning.cleaned), trace)
+                link.source = whole.source(self.raw_columns)
+                if link.source is None and is_in_raw and not self._is_published_value:
+                    # The value is one that arrived, and that the steps replaced.
+                    link.source = name
+        elif is_in_raw and sources.has_values(name, cleaned).any():
+            link.is_settled = True
+            whole_raw, whole_cleaned = reader.table(cleaning.raw), reader.table(cleaning.cleaned)
+            is_other = self.is_name_reused or sources.is_renamed_over(name, whole_raw, whole_cleaned)
+            link.source = None if is_other else name
+        if link.is_settled and link.source != name:
+            self.differs_in_raw |= bool(cleaning.counts.steps)
+            self.is_name_reused |= is_in_raw
+        if link.source not in (None, name):
+            self.raw_columns.add(str(link.source))
+
+    def _search_raw(self) -> None:
+        reader, name = self.reader, self._name
+        for link in self.links:
+            # A partition with too few values to show the column may agree with what the others have shown.
+            if link.source is None and link.has_trace and self.raw_columns:
+                self._settle(link)
+        if self.is_name_reused and any(link.source == name for link in self.links[-1:]):
+            self.raw_columns.add(name)
+        settled = [link for link in self.links if link.is_settled]
+        for link in settled:
+            self._by_layout[frozenset(reader.manifests[link.cleaning.raw].schema.names)].append(link)
+        for link in settled:
+            raw = link.cleaning.raw
+            has_column = bool(link.source) and self._by_column(raw, self._in_raw(link.source))
+            if self._follow(link, has_column):
+                self._cleared_raw.add(raw)
+        searched = {link.cleaning.raw for link in settled}
+        for holder in reader.holders:
+            if holder.stage == "raw" and holder.manifest_id not in searched:
+                source = self._borrowed(reader.manifests[holder.manifest_id].schema, holder.attempt_id)
+                if source and self._by_column(holder.manifest_id, self._in_raw(source)):
+                    self._cleared_raw.add(holder.manifest_id)
+
+    def _borrowed(self, schema: pa.Schema, attempt_id: int) -> str | None:
+        """Return the source column for rows that show none: that of the nearest run whose raw has the same columns."""
+        if alike := self._by_layout.get(frozenset(schema.names)):
+            return alike[max(bisect_right(alike, attempt_id, key=lambda link: link.attempt_ids[0]) - 1, 0)].source
+        return None if self.is_name_reused else self._name
+
+    def _follow(self, link: Link, has_column: bool) -> bool:
+        """Mark the raw rows behind the person's cleaned rows, and return whether raw is then known to be clear."""
+        reader, name, cleaning = self.reader, self._name, link.cleaning
+        if cleaning.cleaned not in reader.manifests:
+            return has_column
+        theirs, named = self.mask(cleaning.cleaned), self.mask(cleaning.raw)
+        if not link.has_trace or (trace := self.trace(cleaning)) is None:
+            return has_column and bool(named.sum() >= theirs.sum())
+        if has_column and not theirs.any() and not named.any():
+            return True
+        cleaned = reader.table(cleaning.cleaned, name)
+        if not cleaned.num_columns:
+            return has_column
+        behind, is_complete = sources.traced_back(name, theirs, cleaned, trace, len(named))
+        self._remove(cleaning.raw, behind)
+        if has_column and link.source:
+            if (behind & ~named).any():
+                column = reader.table(cleaning.raw, link.source)
+                spelt = sources.spellings_in(self.spellings[0], link.source, column.filter(behind))
+                self.traced_spellings.update(each.spelling for each in spelt)
+                self._remove(cleaning.raw, erased.rows(spelt, column))
+            self._outlive_raw |= bool((np.append(named, False)[trace] & ~theirs).any())
+            return is_complete or bool(named.any() and named.sum() >= len(np.unique(trace[theirs])))
+        # A computed value is known only for the rows that came out of the steps.
+        seen = len(np.unique(trace[trace != tracing.UNKNOWN]))
+        if cleaning.untyped and not erased.columns_for(name, reader.manifests[cleaning.raw].schema):
+            seen += int(sources.has_values(name, reader.table(cleaning.untyped, name)).sum())
+        return is_complete and seen >= len(named) and not reader.is_damaged(cleaning.cleaned)
+
+    def _search_rejects(self) -> None:
+        by_partition = defaultdict(list)
+        links = {attempt_id: link for link in self.links for attempt_id in link.attempt_ids}
+        for each in self.reader.cleanings:
+            by_partition[each.partition].append(each.attempt_id)
+        done = set()
+        for holder in (each for each in self.reader.holders if each.stage is None):
+            # A validated stage that ran by itself went on from the last cleaning before it.
+            earlier = by_partition[holder.partition]
+            position = bisect_right(earlier, holder.attempt_id)
+            link = links.get(earlier[position - 1]) if position else None
+            if (holder.manifest_id, id(link)) not in done:
+                done.add((holder.manifest_id, id(link)))
+                self._search_one_rejects(holder, link)
+
+    def _search_one_rejects(self, holder: Holder, link: Link | None) -> None:
+        reader, manifest_id = self.reader, holder.manifest_id
+        rejects = reader.table(manifest_id)
+        if link is None and self.differs_in_raw:
+            fitting = (own[-1] for layout, own in self._by_layout.items() if layout <= set(rejects.column_names))
+            like = next(fitting, None)
+        else:
+            like = link
+        schema = reader.manifests[like.cleaning.raw].schema if like else rejects.schema
+        source = like.source if like and like.is_settled else self._borrowed(schema, holder.attempt_id)
+        if source == self._name:
+            self._by_column(manifest_id, self.spellings)
+        theirs = sources.in_rejects(self.spellings, self._in_raw(source), rejects, schema)
+        if link and link.cleaning.counts.steps and (theirs.any() or link.cleaning.raw in self.gone):
+            raw = reader.table(link.cleaning.raw)
+            self.reject_links.append([link.cleaning.raw, manifest_id])
+            self._remove(link.cleaning.raw, sources.equal_rows(raw, rejects.filter(theirs), schema.names))
+            theirs |= sources.equal_rows(rejects, raw.filter(self.mask(link.cleaning.raw)), schema.names)
+        self._remove(manifest_id, theirs)
+        is_clear = erased.is_searchable(source, rejects) if source else link and link.cleaning.raw in self._cleared_raw
+        if not is_clear:
+            self._unclear.add((manifest_id, None))
+
+    def _find_damage(self) -> None:
+        """Read in full the parts that will be rewritten, and mark each manifest that has a damaged part."""
+        reader, seen = self.reader, set[Part]()
+        for content in (reader.manifests[manifest_id] for manifest_id in self.gone):
+            for part in set(content.parts) - seen:
+                reader.part(content.schema, part)
+            seen.update(content.parts)
+        for holder in reader.holders:
+            if reader.is_damaged(holder.manifest_id):
+                self.gone.setdefault(holder.manifest_id, np.array([], int))
