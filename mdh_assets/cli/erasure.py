@@ -11,7 +11,7 @@ from mdh_assets.cli import completion, output
 from mdh_assets.hub import Hub
 
 if TYPE_CHECKING:
-    from mdh_assets.hub.maintenance.erase_plan import Erased
+    from mdh_assets.hub.maintenance.erasure.plan import Erased
 
 
 @click.command()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from mdh_assets.hub.diff import Diff
     from mdh_assets.hub.maintenance.copy import Copied
-    from mdh_assets.hub.maintenance.erase_plan import Erased
+    from mdh_assets.hub.maintenance.erasure.plan import Erased
     from mdh_assets.hub.maintenance.gc import Cleanup
     from mdh_assets.hub.maintenance.recover import Recovery
     from mdh_assets.hub.maintenance.verify import VerifyReport
@@ -398,7 +398,7 @@ class Hub:
             value: The person's value in that column.
             apply: Whether to do it, which cannot be undone. Otherwise the result is only the plan.
         """
-        from mdh_assets.hub.maintenance.erase import erase
+        from mdh_assets.hub.maintenance.erasure.erase import erase
 
         return erase(self.storage, name, column, value, apply)
 

@@ -12,7 +12,7 @@ from mdh_assets.core.records import (
 )
 from mdh_assets.core.refs import check_name
 from mdh_assets.hub import reading
-from mdh_assets.hub.maintenance import erase_guard
+from mdh_assets.hub.maintenance.erasure import guard as erase_guard
 from mdh_assets.parsing.coercer import Coercer
 from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.publishing import erased, publisher

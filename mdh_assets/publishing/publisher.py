@@ -46,7 +46,7 @@ from mdh_assets.store.catalog import (
 )
 from mdh_assets.store.catalog.commit import CommitConflict, CommitSpec, ReplacePartition, Restore
 from mdh_assets.store.catalog.manifests import Manifest
-from mdh_assets.store.parts.chunked import chunk
+from mdh_assets.store.parts.chunked import ChunkedTable, chunk
 from mdh_assets.store.storage import Storage
 from mdh_assets.validation import validator
 from mdh_assets.validation.contract import Contract
@@ -149,7 +149,7 @@ class Publisher:
         """Keep a table with the attempt, rather than in a version."""
         if not self._keeps_rows:
             return
-        content = self.storage.parts.write(self.dataset_id, self.spec.name, chunk(table, in_one_part=True))
+        content = self._write_parts(chunk(table, in_one_part=True))
 
         def save(db: Connection) -> None:
             erasures.refuse_if_overtaken(db, self.dataset_id, self.id)
@@ -166,11 +166,16 @@ class Publisher:
         if self._last_written is None or self._last_written[0] is not rows:
             if self._keeps_rows:
                 log.info("%s: storing %s rows", self.spec, f"{rows.table.num_rows:,}")
-                content = self.storage.parts.write(self.dataset_id, self.spec.name, rows.chunked)
+                content = self._write_parts(rows.chunked)
             else:
                 content = replace(rows.chunked.without_rows(), has_rows=not self.spec.only_meta)
             self._last_written = rows, rows.with_profile(content)
         return self._last_written[1]
+
+    def _write_parts(self, chunked: ChunkedTable) -> Manifest:
+        with self.storage.catalog.writing() as db:
+            erasures.refuse_if_overtaken(db, self.dataset_id, self.id)
+        return self.storage.parts.write(self.dataset_id, self.spec.name, chunked)
 
     def _commit_rows(
         self, stage: Stage, rows: AnalyzedTable, version_spec: VersionSpec, labels: Mapping[str, frozenset[str]]

@@ -143,7 +143,8 @@ def test_the_io_manager_stores_and_loads_partitions(hub):
     assert hub.read("same_day")["rating"].tolist() == hub.read("every_day")["rating"].tolist() == [1, 2]
 
 
-def test_filters_skip_the_parts_that_cannot_match(hub):
+def test_filters_skip_the_parts_that_cannot_match(hub, monkeypatch):
+    monkeypatch.setattr("mdh_assets.store.parts.files._SMALL_READ_BYTES", 0)
     frame = pd.DataFrame({"id": np.arange(200_000), "x": np.random.default_rng(0).random(200_000)})
     first = hub.files(hub.write("t", frame))[0]
     overwrite(first, stored(first)[:4] + bytes(20_000) + stored(first)[20_004:])

@@ -21,7 +21,7 @@ KILLS = int(os.environ.get("KILLS", "18"))
 RETENTION = {"keep": 4, "keep_for": timedelta(0), "grace": timedelta(0), "apply": True}
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
-    ["mdh_assets.pipeline.declaration", "mdh_assets.hub.maintenance.erase", "alembic.command", __name__]
+    ["mdh_assets.pipeline.declaration", "mdh_assets.hub.maintenance.erasure.erase", "alembic.command", __name__]
 )
 
 

@@ -48,6 +48,7 @@ def collect(storage: Storage, keep: int, keep_for: timedelta, grace: timedelta, 
         parts.mark_for_deletion(db, doomed)
         journal.require_checkpoint(db)
     if apply:
+        storage.flush_journal()
         delete_parts(storage, doomed)
     freed = sum(part.size or 0 for part in doomed)
     return Cleanup(expired, freed + sweep(storage, apply), sum(each.part.size or 0 for each in unused) - freed)
@@ -55,6 +56,8 @@ def collect(storage: Storage, keep: int, keep_for: timedelta, grace: timedelta, 
 
 def delete_parts(storage: Storage, doomed: Collection[Part]) -> None:
     """Delete the files and then their rows, so that a crash leaves no file that the catalog does not know."""
+    if not doomed:
+        return
     storage.checkpoint()
     storage.parts.delete(part.path for part in doomed)
     with storage.catalog.writing() as db:

@@ -290,4 +290,4 @@ def clear_quotes(db: Connection, dataset: int) -> None:
 
 def compact(catalog: Catalog) -> None:
     """Rewrite the tables that may have quoted cells, so that the database's own files keep no trace of them."""
-    catalog.compact([t.manifests, t.profiles, t.schemas, t.attempts, t.checks])
+    catalog.compact([t.manifests, t.profiles, t.schemas, t.attempts, t.checks, t.journal])

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 import mdh_assets as mdh
-from mdh_assets.hub.maintenance import erase_rewrite
+from mdh_assets.hub.maintenance.erasure import rewrite as erase_rewrite
 from mdh_assets.publishing import erased
 from mdh_assets.store.catalog import tables
 from mdh_tests.hub.maintenance.test_maintenance import AT_ONCE

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 import mdh_assets as mdh
 from mdh_assets.hub import reading
-from mdh_assets.hub.maintenance import erase_rewrite
+from mdh_assets.hub.maintenance.erasure import rewrite as erase_rewrite
 from mdh_assets.store.catalog import commit, erasures, manifests, versions
 from mdh_assets.store.parts import chunking
 from mdh_tests.hub.maintenance.test_erasure import MARKER, everything_stored

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import mdh_assets as mdh
-from mdh_assets.hub.maintenance import erase
+from mdh_assets.hub.maintenance.erasure import erase
 from mdh_tests.hub.maintenance.test_erasure import MARKER, everything_stored
 from mdh_tests.orchestration.test_dagster import materialize
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from mdh_assets.core.records import Part
 from mdh_assets.core.refs import Stage
-from mdh_assets.hub.maintenance import erase_sources as sources
-from mdh_assets.hub.maintenance.erase_reader import DatasetReader
+from mdh_assets.hub.maintenance.erasure import sources as sources
+from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
 from mdh_assets.publishing import erased
 from mdh_assets.publishing.erased import Erasure
 from mdh_assets.steps import tracing

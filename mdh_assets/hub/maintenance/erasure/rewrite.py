@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from mdh_assets.hub.maintenance.erase_search import RAW_ROWS, Link, Search
+from mdh_assets.hub.maintenance.erasure.search import RAW_ROWS, Link, Search
 from mdh_assets.profiling import profile
 from mdh_assets.publishing import erased
 from mdh_assets.publishing.analysis import AnalyzedTable

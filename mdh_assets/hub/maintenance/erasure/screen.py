@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mdh_assets.core.records import StepCount
-from mdh_assets.hub.maintenance import erase_sources as sources
+from mdh_assets.hub.maintenance.erasure import sources as sources
 from mdh_assets.publishing import erased
 from mdh_assets.publishing.erased import Erasure
 from mdh_assets.sources.base import Extract

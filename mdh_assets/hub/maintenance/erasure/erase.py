@@ -12,14 +12,17 @@ import pyarrow as pa
 from mdh_assets.core.errors import NotFound, UsageError, suggest
 from mdh_assets.core.names import fold
 from mdh_assets.core.refs import check_name
-from mdh_assets.hub.maintenance import erase_guard, erase_rewrite, erase_sources, gc
-from mdh_assets.hub.maintenance.erase_plan import Erased, as_numbers, other_spellings, plan_of
-from mdh_assets.hub.maintenance.erase_reader import DatasetReader
-from mdh_assets.hub.maintenance.erase_search import Search
+from mdh_assets.hub.maintenance import gc
+from mdh_assets.hub.maintenance.erasure import guard as erase_guard
+from mdh_assets.hub.maintenance.erasure import rewrite as erase_rewrite
+from mdh_assets.hub.maintenance.erasure import sources as erase_sources
+from mdh_assets.hub.maintenance.erasure.plan import Erased, as_numbers, other_spellings, plan_of
+from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
+from mdh_assets.hub.maintenance.erasure.search import Search
 from mdh_assets.profiling import profile
 from mdh_assets.publishing import erased
 from mdh_assets.publishing.erased import Erasure
-from mdh_assets.store.catalog import Connection, datasets, edges, erasures, manifests
+from mdh_assets.store.catalog import Connection, datasets, edges, erasures, journal, manifests
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import arrow
 
@@ -27,6 +30,7 @@ from mdh_assets.tables import arrow
 def erase(storage: Storage, name: str, column: str, value: Any, apply: bool) -> Erased:
     if value is None or not str(value).strip():
         raise UsageError("Give the value that identifies the person. An empty one would match everyone without it.")
+    storage.check(for_writing=True)
     with storage.catalog.reading() as db:
         ids = edges.datasets_reading(db, dataset := datasets.id_of(db, check_name(name)))
         salt = erasures.shared_salt(db) or secrets.token_hex(16)
@@ -35,8 +39,10 @@ def erase(storage: Storage, name: str, column: str, value: Any, apply: bool) -> 
     same, similar = other_spellings(reader, erasure)
     spellings = [erasure, *same]
     if apply:
+        storage.prepare_to_write()
         # This comes first, so that no run brings the rows back while they are being removed.
         ids = storage.catalog.write(lambda db: _register(db, dataset, spellings))
+        storage.flush_journal()
     searches = [_search(storage, other, its_id, spellings) for other, its_id in ids.items()]
     plan = plan_of(storage, searches, similar)
     if apply:
@@ -46,11 +52,15 @@ def erase(storage: Storage, name: str, column: str, value: Any, apply: bool) -> 
         for search in searches:
             erase_rewrite.rewrite(search)
             _scrub(search)
+        # The store's journal, and files that the catalog does not know, may hold the rows too.
+        storage.checkpoint()
+        gc.sweep(storage)
         erasures.compact(storage.catalog)
-        with storage.catalog.writing() as db:
+        with storage.writing() as db:
             for its_id in ids.values():
                 # This includes the spellings of an interrupted try, which are no longer found.
                 erasures.finish(db, its_id, [row.asked_at for row in _registered(db, its_id, erasure)])
+            journal.require_checkpoint(db)
     return plan
 
 
@@ -98,6 +108,7 @@ def _register(db: Connection, dataset: int, spellings: Sequence[Erasure]) -> dic
                 erasures.resume(db, its_id, resumed)
             else:
                 erasures.add(db, its_id, each.column_name, each.is_number, each.salt, each.hash, asked_at)
+    journal.require_checkpoint(db)
     return ids
 
 

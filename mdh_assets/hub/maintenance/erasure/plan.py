@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub.lineage import impact
-from mdh_assets.hub.maintenance.erase_reader import DatasetReader
-from mdh_assets.hub.maintenance.erase_search import Search
+from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
+from mdh_assets.hub.maintenance.erasure.search import Search
 from mdh_assets.parsing import numbers
 from mdh_assets.publishing import erased
 from mdh_assets.publishing.erased import Erasure
