@@ -6,11 +6,13 @@ To add a format, write a function like `_csv` and list it in `_WRITERS`.
 from __future__ import annotations
 
 import json
-import uuid
+import signal
+import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -39,16 +41,39 @@ def write_file(storage: Storage, version: Version, path: Path) -> None:
         raise UsageError(f"{path} has no known format. End its name with one of {', '.join(_WRITERS)}.")
     schema, parts = reading.locate(storage, version)
     storage.parts.check(parts, version.ref)
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        write(unfinished, schema, _read_ahead(lambda part: storage.parts.read(schema, [part], version.ref), parts))
-        unfinished.replace(path)
+        # A writer may keep scratch files beside the unfinished one, and they go with the folder.
+        with _unwinding_on_signals(), tempfile.TemporaryDirectory(".tmp", ".", path.parent) as folder:
+            unfinished = Path(folder, "unfinished")
+            write(unfinished, schema, _read_ahead(lambda part: storage.parts.read(schema, [part], version.ref), parts))
+            unfinished.replace(path)
     except OSError as error:
-        cause = str(error).rpartition("] ")[2]
+        cause = (error.strerror or str(error)).rpartition("] ")[2]
         raise UsageError(f"{path} cannot be written: {cause}. Check that its folder exists and has room.") from None
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let the block clean up before SIGTERM or SIGHUP ends the process. A program's own handlers are left alone."""
+    received: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    taken = [number for number in endings if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in taken:
+            signal.signal(number, unwind)
+        yield
     finally:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            unfinished.unlink()
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def _read_ahead(read: Callable[[Part], pa.Table], parts: Sequence[Part]) -> Iterator[pa.Table]:
@@ -155,8 +180,11 @@ def _workbook(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> None
 
     literal = dict.fromkeys(("strings_to_formulas", "strings_to_urls"), False)
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss", **literal}
-    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
+    # The workbook is closed only on success, since closing it packs all the rows so far.
+    with path.open("wb") as file, ExitStack() as scratch:
+        book = xlsxwriter.Workbook(file, options | {"tmpdir": str(path.parent)})
         sheet = book.add_worksheet()
+        scratch.callback(lambda: sheet.row_data_fh.close())
         # Whatever the options, xlsxwriter would take {=...} for an array formula.
         sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))
         rows = (row for table in tables for row in zip(*map(_sheet_cells, table.columns), strict=True))
@@ -166,6 +194,10 @@ def _workbook(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> None
                     f"Row {number + 1:,} does not fit in a sheet, which holds 1,048,576 rows, 16,384 columns and "
                     "32,767 characters a cell. Export to .csv or .parquet."
                 )
+        try:
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None
 
 
 def _sheet_cells(column: pa.ChunkedArray) -> list[Any]:

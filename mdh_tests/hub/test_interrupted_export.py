@@ -1,0 +1,44 @@
+"""An export that is told to stop leaves no rows behind."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mdh_tests.support import ratings
+
+pytestmark = pytest.mark.slow
+
+EXPORT = """
+import signal, sys
+from mdh_assets.cli import main
+from mdh_assets.hub import export
+
+number, read_ahead = int(sys.argv[1]), export._read_ahead
+signal.signal(number, signal.SIG_DFL)
+
+def interrupted(*arguments):
+    yield from read_ahead(*arguments)
+    signal.raise_signal(number)
+
+export._read_ahead = interrupted
+main(["export", "t", sys.argv[2]])
+"""
+
+
+@pytest.mark.parametrize(
+    ("suffix", "number"),
+    [("xlsx", signal.SIGTERM), ("xlsx", signal.SIGHUP), *((s, signal.SIGTERM) for s in ("csv", "jsonl", "parquet"))],
+)
+def test_a_signal_leaves_the_earlier_file_and_nothing_else(hub, suffix, number):
+    hub.write("t", ratings(*range(5000)))
+    out, temp = Path("out"), Path("temp").absolute()
+    out.mkdir(), temp.mkdir()
+    (target := out / f"t.{suffix}").write_text("earlier")
+    arguments = [sys.executable, "-c", EXPORT, str(int(number)), target]
+    assert subprocess.run(arguments, env=os.environ | {"TMPDIR": str(temp)}, check=False).returncode == -number
+    assert [*out.iterdir(), *temp.iterdir()] == [target]
+    assert target.read_text() == "earlier"
