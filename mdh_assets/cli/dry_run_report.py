@@ -81,7 +81,7 @@ def _junit(results: Sequence[Result]) -> str:
             suites, "testsuite", name=title, tests=str(len(result.checks)), failures=str(failures)
         )
         for check in result.checks:
-            case = ElementTree.SubElement(suite, "testcase", classname=title, name=check.name)
+            case = ElementTree.SubElement(suite, "testcase", classname=title, name=output.printable(check.name))
             if check.blocks:
                 ElementTree.SubElement(case, "failure", message=output.printable(check.summary))
             else:

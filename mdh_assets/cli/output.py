@@ -21,7 +21,7 @@ from mdh_assets.hub import Hub
 from mdh_assets.store.catalog import versions
 
 _WANTS_JSON = "mdh.json"
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def _remember(context: click.Context, _: click.Parameter, value: bool) -> bool:
@@ -33,7 +33,10 @@ json_option = click.option("--json", "as_json", is_flag=True, callback=_remember
 
 
 def printable(text: str) -> str:
-    """Return text with its control characters escaped, so that no cell can steer the terminal."""
+    """Return text with its control characters escaped, so that no cell can steer the terminal.
+
+    The characters that XML forbids, and the halves of surrogate pairs, which UTF-8 cannot hold, are escaped too.
+    """
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -112,6 +115,8 @@ def result(hub: Hub, attempt: Attempt, version: Version) -> None:
     for check in attempt.checks:
         if not check.passed:
             say(f"  warning, {check.name}: {check.summary}")
+            if check.private:
+                say(f"    {check.private}")
 
 
 def write(path: Path, text: str) -> None:
