@@ -7,8 +7,8 @@ x-mdh: &mdh
   init: true
   restart: unless-stopped
   environment:
-    # The driver reads the password from here. It is in no URL, so it needs no escaping.
-    PGPASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD in deploy/.env}
+    # The password is in no URL, so it needs no escaping. As PGPASSWORD, it would be offered to every Sql source.
+    MDH_CATALOG_PASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD in deploy/.env}
     MDH_CATALOG_URL: postgresql://mdh@postgres:5432/mdh
     MDH_STORE_URL: ${MDH_STORE_URL:-/data/hub/parts}
     DAGSTER_HOME: /data/dagster

@@ -1,7 +1,13 @@
 storage:
   postgres:
-    # The password comes from PGPASSWORD. The driver is named because Dagster's NOTIFY needs psycopg2.
-    postgres_url: postgresql+psycopg2://mdh@postgres:5432/dagster
+    postgres_db:
+      # The driver is named because Dagster's NOTIFY needs psycopg2.
+      scheme: postgresql+psycopg2
+      hostname: postgres
+      port: 5432
+      db_name: dagster
+      username: mdh
+      password: {env: MDH_CATALOG_PASSWORD}
 concurrency:
   runs:
     # Each run holds its partition in memory.

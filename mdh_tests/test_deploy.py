@@ -35,6 +35,8 @@ class Stack:
             "0.0.0.0": "127.0.0.1",
             "host: code": "host: 127.0.0.1",
             "postgres:5432": f"127.0.0.1:{self.database.port}",
+            "hostname: postgres": "hostname: 127.0.0.1",
+            "port: 5432": f"port: {self.database.port}",
             "3000": str(self.port),
             "4000": str(free_port()),
             "/data": str(self.folder / "data"),
@@ -146,6 +148,11 @@ def test_only_the_ui_is_published_on_loopback_and_there_is_no_default_password()
     assert yaml.safe_load((DEPLOY / "dagster.yaml").read_text())["telemetry"] == {"enabled": False}
 
 
+def test_no_service_has_a_setting_that_the_postgres_driver_would_offer_to_any_server():
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    assert [name for service in services.values() for name in service["environment"] if name.startswith("PG")] == []
+
+
 def test_a_run_from_the_ui_is_published_and_the_password_is_written_nowhere():
     with deployed() as stack:
         assert not stack.healthy("webserver")
@@ -163,7 +170,7 @@ def test_a_run_from_the_ui_is_published_and_the_password_is_written_nowhere():
         assert hub.verify().damage == []
 
         refused = [
-            stack.run("code", ["mdh", "ls"], PGPASSWORD=f"{PASSWORD}wrong"),
+            stack.run("code", ["mdh", "ls"], MDH_CATALOG_PASSWORD=f"{PASSWORD}wrong"),
             stack.run("code", ["mdh", "ls"], MDH_CATALOG_URL=stack.url("absent")),
         ]
         assert "password authentication failed" in refused[0].stderr

@@ -21,6 +21,8 @@ class MdhError(Exception):
 
     exit_status = 2
     retry_can_help = False
+    # This is set where a long wait has gone before the error, so that a run does not try again and wait some more.
+    has_waited = False
 
     def __init__(self, message: str, private: str = "") -> None:
         super().__init__(message, private)

@@ -17,11 +17,10 @@ from mdh_assets.core import secrets
 from mdh_assets.core.errors import MdhError, SourceError, Unavailable, UsageError
 from mdh_assets.sources.sql import columns, postgres
 from mdh_assets.sources.sql.query import Bound
+from mdh_assets.store.catalog.database import Silent, Watchdog
 
 BATCH_ROWS = 5_000
-CONNECT_SECONDS = 30
 
-_SECRET_OPTION = re.compile(r"(?i)pass|pwd|secret|token|key|credential")
 _ODBC_PASSWORD = re.compile(r"(?i)\b(?:pwd|password)=(\{.*?\}|[^;]*)")
 # These are the SQLSTATEs and SQLite's codes for a lost connection, a deadlock, a lock, a full disk or a shutdown.
 _TRANSIENT_CODES = ("08", "40", "53", "55P03", "57", "SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_CANTOPEN")
@@ -49,7 +48,7 @@ class Database:
         # Options can hold passwords under any name, so none is shown.
         self.place = url.set(query={}).render_as_string(hide_password=True)
         options = {name: " ".join(values) for name, values in url.normalized_query.items()}
-        hidden = [options.pop(name) for name in list(options) if _SECRET_OPTION.search(name)]
+        hidden = [options.pop(name) for name in list(options) if secrets.SECRET_OPTION.search(name)]
         hidden += [url.password or "", *_ODBC_PASSWORD.findall(options.get("odbc_connect", ""))]
         self._secrets = {variant for secret in hidden if secret for variant in (secret, quote(secret, safe=""))}
         name = str(self._file) if self.backend == "sqlite" else url.database
@@ -69,12 +68,14 @@ class Database:
         engine, connected = self._engine(), False
         driver_errors: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError, OverflowError, ValueError)
         driver_errors += postgres.driver_errors(self.backend)
+        # The URL may lead to any of several replicas.
+        watchdog = Watchdog(engine, is_one_server=False) if self.backend == "postgresql" else None
         try:
             # The transaction is never committed, so closing the connection rolls it back.
             with engine.connect() as db:
                 connected = True
-                if self.backend == "postgresql":
-                    return postgres.fetch(db, query, self._parameters(values))
+                if watchdog:
+                    return postgres.fetch(db, watchdog, query, self._parameters(values))
                 result = db.execute(
                     sa.text(query).bindparams(*self._parameters(values)), execution_options={"yield_per": BATCH_ROWS}
                 )
@@ -89,8 +90,7 @@ class Database:
         if self.backend == "sqlite":
             url = url.set(database=self._file.as_uri()).update_query_dict({"mode": "ro", "uri": "true"})
         elif self.backend == "postgresql":
-            options = {"connect_timeout": str(CONNECT_SECONDS), **url.query, "client_encoding": "utf8"}
-            url = url.set(drivername="postgresql+psycopg2", query=options)
+            url = url.set(drivername="postgresql+psycopg2", query={**url.query, "client_encoding": "utf8"})
         try:
             return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True)
         except (sa.exc.ArgumentError, ImportError, ValueError) as error:
@@ -111,7 +111,7 @@ class Database:
         """Return `Unavailable` if a retry can help and `SourceError` otherwise, with no secret in either."""
         cause = getattr(error, "orig", None) or error
         text = self._redact(str(cause).strip())
-        if not connected:
+        if not connected or isinstance(cause, Silent):
             remedy = "that the file exists" if self.backend == "sqlite" else "the URL, and that the server is running"
             return Unavailable(f"{self.place} cannot be reached: {' '.join(text.split())}. Check {remedy}.")
         codes = (getattr(cause, name, None) for name in ("sqlstate", "pgcode", "sqlite_errorname"))
@@ -134,11 +134,12 @@ class Database:
 
 def _parse(location: DatabaseUrl) -> sa.URL:
     given = secrets.resolve(location)
+    if isinstance(given, str):
+        secrets.check_url(given, "The database URL")
     url = None
     with suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(given or "")
-    # After a bare '@' in a password, the rest of it would be shown as the host.
-    if url is None or (url.password is not None and "@" in f"{url.host}{url.database}{list(url.query)}"):
+    if url is None:
         raise UsageError(
             "The database URL cannot be read. Write it as postgresql://user:password@host/database or "
             "sqlite:///file.db, with any '@' in the password as %40."

@@ -6,7 +6,9 @@ give up COPY, buffer the whole result, and refuse to compare a text value with a
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime, time
 from typing import Any
 
@@ -16,6 +18,7 @@ import sqlalchemy as sa
 
 from mdh_assets.core.errors import SourceError
 from mdh_assets.sources.sql import columns
+from mdh_assets.store.catalog.database import Silent, Watchdog
 from mdh_assets.tables import arrow
 
 # ADBC reads these types exactly. Postgres is asked to cast every other type to text.
@@ -34,17 +37,14 @@ def driver_errors(backend: str) -> tuple[type[Exception], ...]:
         return ()
     from adbc_driver_manager import Error
 
-    return Error, OSError
+    return Error, OSError, Silent
 
 
 def is_connection_lost(error: BaseException) -> bool:
     return isinstance(error, OSError) or getattr(getattr(error, "status_code", None), "name", None) == "IO"
 
 
-def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[Any]]) -> pa.Table:
-    from adbc_driver_postgresql import dbapi
-    from psycopg2.extensions import make_dsn
-
+def fetch(db: sa.Connection, watchdog: Watchdog, query: str, parameters: Sequence[sa.BindParameter[Any]]) -> pa.Table:
     db.exec_driver_sql("SET TRANSACTION READ ONLY")
     with db.execute(sa.text(f"SELECT * FROM ({query}) q{_NO_ROWS}").bindparams(*parameters)) as empty:
         cursor: Any = empty.cursor
@@ -63,11 +63,7 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
         selected.append(f"q.{quoted}{cast} AS c{len(selected)}")
         if is_array:
             selected.append(f"array_ndims(q.{quoted}) AS c{len(selected)}")
-    _, settings = db.dialect.create_connect_args(db.engine.url)
-    with dbapi.connect(make_dsn(**settings)) as connection, connection.cursor() as stream:
-        stream.execute("SET TRANSACTION READ ONLY")
-        stream.execute(f"SELECT {', '.join(selected)} FROM ({sent}) q")
-        fetched = iter(stream.fetch_arrow_table().columns)
+    fetched = iter(_copy(watchdog, f"SELECT {', '.join(selected)} FROM ({sent}) q").columns)
 
     named = {}
     for column in described:
@@ -81,6 +77,29 @@ def fetch(db: sa.Connection, query: str, parameters: Sequence[sa.BindParameter[A
             values = columns.decimals(values, column.precision, column.scale)
         named[column.name] = values.cast(pa.large_string()) if arrow.is_text(values.type) else values
     return columns.table(named)
+
+
+def _copy(watchdog: Watchdog, query: str) -> pa.Table:
+    """Return the query's rows, read on a connection of ADBC's own."""
+    from adbc_driver_postgresql import dbapi
+    from psycopg2.extensions import make_dsn
+
+    streams = []
+
+    def read() -> pa.Table:
+        with dbapi.connect(make_dsn(**watchdog.settings)) as connection, connection.cursor() as stream:
+            streams.append(stream)
+            stream.execute("SET TRANSACTION READ ONLY")
+            stream.execute(query)
+            return stream.fetch_arrow_table()
+
+    def cancel() -> None:
+        with suppress(dbapi.Error):
+            for stream in streams:
+                stream.adbc_cancel()
+
+    # A request to cancel waits for the server too.
+    return watchdog.run(read, threading.Thread(target=cancel, daemon=True).start)
 
 
 def _check_range(name: str, values: pa.ChunkedArray) -> None:
