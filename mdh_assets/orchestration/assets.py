@@ -15,6 +15,7 @@ from mdh_assets.orchestration import dagster_internals, reporting
 from mdh_assets.orchestration.io_manager import IO_MANAGER_KEY, hub_of
 from mdh_assets.pipeline.declaration import Pipeline
 from mdh_assets.pipeline.runner import Runner
+from mdh_assets.profiling import loggable
 from mdh_assets.publishing import publisher
 
 FORCE_TAG, MESSAGE_TAG, TOKEN_TAG = "mdh/force", "mdh/message", "mdh/token"
@@ -115,7 +116,8 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
         token=tags.get(TOKEN_TAG),
     )
     wanted = {key.name for key in context.selected_asset_check_keys}
-    runner, failure = None, None
+    runner, failure, has_waited = None, None, False
+    made: list[dg.MaterializeResult[Any]] = []
     checks: list[CheckResult] = []
     try:
         runner = Runner(pipeline.spec, hub.storage, spec)
@@ -127,21 +129,33 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
             checks += runner.check_stored().checks
             publisher.refuse_unless_passed(spec, checks)
     except MdhError as error:
-        failure = reporting.failure(error, pipeline.name)
-    if failure and failure.allow_retries and context.retry_number < pipeline.retries:
+        failure, has_waited = reporting.failure(error, pipeline.name), error.has_waited
+    except (dg.Failure, dg.RetryRequested):
+        raise
+    except Exception as error:
+        # The text of any other error may quote a cell. The attempt has recorded it.
+        unexpected = MdhError(f"{spec} {functions.describe_failure(error)}.", str(error))
+        failure = reporting.failure(unexpected, pipeline.name)
+    if failure and failure.allow_retries and not has_waited and context.retry_number < pipeline.retries:
         context.log.warning(f"{failure.description} Trying again.")
         raise dg.RetryRequested(pipeline.retries, FIRST_RETRY_SECONDS * 4**context.retry_number)
 
-    # Outputs go first: a check that came before its asset would attach to the previous materialization.
     if runner and runner.attempt:
         checks += runner.attempt.checks
-        for stage, result in runner.attempt.results.items():
-            yield dg.MaterializeResult(
-                asset_key=asset_key(pipeline.name, stage),
-                value=result.version,
-                data_version=dg.DataVersion(result.content.digest),
-                metadata=_metadata(hub, runner.attempt, result, runner.column_sources),
+        try:
+            made += (
+                dg.MaterializeResult(
+                    asset_key=asset_key(pipeline.name, stage),
+                    value=result.version,
+                    data_version=dg.DataVersion(result.content.digest),
+                    metadata=_metadata(hub, pipeline, runner.attempt, result, runner.column_sources),
+                )
+                for stage, result in runner.attempt.results.items()
             )
+        except MdhError as error:
+            failure = failure or reporting.failure(error, pipeline.name)
+    # Outputs go first: a check that came before its asset would attach to the previous materialization.
+    yield from made
     for check in checks:
         if check.name in wanted:
             yield reporting.of_check(dg.AssetCheckKey(_checked(pipeline, check.name), check.name), check)
@@ -150,17 +164,23 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
 
 
 def _metadata(
-    hub: Hub, attempt: publisher.Publisher, result: publisher.StageResult, column_sources: Mapping[str, str]
+    hub: Hub,
+    pipeline: Pipeline,
+    attempt: publisher.Publisher,
+    result: publisher.StageResult,
+    column_sources: Mapping[str, str],
 ) -> dict[str, Any]:
     version = result.version
-    metadata = reporting.of_result(hub, result, bool(attempt.spec.partition))
+    declared = {*pipeline.spec.contract.names, *loggable.written_in(pipeline.spec.steps)}
+    metadata = reporting.of_result(hub, result, bool(attempt.spec.partition), declared)
+    schema = metadata["dagster/column_schema"]
     if version.stage == "raw":
         return metadata | reporting.of_origins(attempt.origins)
     if result.counts:
         metadata |= reporting.of_counts(result.counts)
     if version.stage == "cleaned":
-        return metadata | reporting.column_lineage(asset_key(version.name, "raw"), column_sources)
+        return metadata | reporting.column_lineage(asset_key(version.name, "raw"), column_sources, schema)
     if attempt.spec.partition:
         metadata["partitions_failing"] = len(hub.failures(version.name))
-    same = {column.name: column.name for column in metadata["dagster/column_schema"].columns}
-    return metadata | reporting.column_lineage(asset_key(version.name, "cleaned"), same)
+    same = {column.name: column.name for column in hub.columns(version)}
+    return metadata | reporting.column_lineage(asset_key(version.name, "cleaned"), same, schema)

@@ -1,20 +1,27 @@
 """`VersionedParquetIOManager`: stores any asset's frames as versions, and loads versions as inputs."""
 
+import re
 from typing import Any
 
 import dagster as dg
 import pyarrow as pa
 from pydantic import PrivateAttr
 
-from mdh_assets.core.errors import MdhError, NotFound, UsageError
+from mdh_assets.core import secrets
+from mdh_assets.core.errors import MdhError, NotFound, Rejected, UsageError
 from mdh_assets.core.records import UNPARTITIONED, AttemptSpec, Version
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub import Hub, reading, writing
 from mdh_assets.orchestration import dagster_internals, reporting
 from mdh_assets.pipeline.partitions import Partitioning
+from mdh_assets.profiling import loggable
 from mdh_assets.tables import frames
 
 IO_MANAGER_KEY = "mdh_io_manager"
+
+# Dagster stores a resource's fields, and builds the resource anew from them. So the fields hold masked URLs, and the
+# whole ones stay here. Each process of a run loads the definitions, and so fills this for itself.
+_unmasked: dict[str, str] = {}
 
 
 class VersionedParquetIOManager(dg.ConfigurableIOManager):
@@ -35,9 +42,20 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
     # What each step has loaded, which makes the lineage of what it stores.
     _loaded: dict[tuple[str, str], list[Version]] = PrivateAttr(default_factory=dict)
 
+    def __init__(self, **fields: Any) -> None:
+        for name in ("catalog_url", "store_url"):
+            # An EnvVar is also a str, of which Dagster stores only the variable's name.
+            if isinstance(url := fields.get(name), str) and not isinstance(url, secrets.Deferred):
+                secrets.check_url(url, f"{name}=")
+                if (masked := secrets.masked(url)) != url:
+                    fields[name], _unmasked[masked] = masked, url
+        super().__init__(**fields)
+
     def hub(self) -> Hub:
         """Return the hub that it writes to."""
-        return Hub(self.home, catalog_url=self.catalog_url, store_url=self.store_url)
+        given = map(secrets.resolve, (self.catalog_url, self.store_url))
+        catalog_url, store_url = (url and _unmasked.get(url, url) for url in given)
+        return Hub(self.home, catalog_url=catalog_url, store_url=store_url)
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         """Publish an asset's frame.
@@ -69,7 +87,7 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
             context.add_output_metadata(reporting.of_result(hub, result, bool(partition)))
             return
         except MdhError as error:
-            failure = reporting.failure(error, name)
+            failure = reporting.failure(error if isinstance(error, Rejected) else _by_position(error, obj), name)
         raise failure
 
     def load_input(self, context: dg.InputContext) -> Any:
@@ -102,6 +120,13 @@ class VersionedParquetIOManager(dg.ConfigurableIOManager):
         if not isinstance(pin, str):
             raise UsageError(f'Give the version of {ref.path} as text, as in "1.10": a number loses its zeros.')
         return hub.version(f"{ref.path}@{pin}")
+
+
+def _by_position(error: MdhError, frame: Any) -> MdhError:
+    """Put each column's position in place of its name in an error about a frame, since a name may be a cell."""
+    for name, place in loggable.shown(loggable.names_of(frame), ()).items():
+        error.public = re.sub(rf"{re.escape(repr(name))}|(?<=name ){re.escape(name)}(?= is)", place, error.public)
+    return error
 
 
 def hub_of(context: Any) -> Hub:

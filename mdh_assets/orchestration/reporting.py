@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -12,13 +13,20 @@ from mdh_assets.core.records import CheckResult, Column, Counts, Origin, Version
 from mdh_assets.hub import Hub
 from mdh_assets.profiling.profile import Profile
 from mdh_assets.publishing.publisher import StageResult
+from mdh_assets.validation import logged_columns
 
 
-def table_schema(columns: Sequence[Column]) -> dg.TableSchema:
-    return dg.TableSchema([dg.TableColumn(column.name, column.type, column.description) for column in columns])
+def _columns(hub: Hub, version: Version, declared: Collection[str]) -> dict[str, Column]:
+    with hub.storage.catalog.reading() as db:
+        return logged_columns.of(db, version, declared)
 
 
 def of_version(hub: Hub, version: Version) -> dict[str, Any]:
+    return _of_version(version, _columns(hub, version, ()))
+
+
+def _of_version(version: Version, columns: Mapping[str, Column]) -> dict[str, Any]:
+    schema = dg.TableSchema([dg.TableColumn(c.name, c.type, c.description) for c in columns.values()])
     metadata: dict[str, Any] = {
         "label": version.label,
         "ref": version.ref,
@@ -26,15 +34,17 @@ def of_version(hub: Hub, version: Version) -> dict[str, Any]:
         "digest": version.digest,
         "schema_fingerprint": version.schema_fingerprint,
         "dagster/row_count": version.rows,
-        "dagster/column_schema": table_schema(hub.columns(version)),
+        "dagster/column_schema": schema,
     }
     if version.meta:
         metadata["meta"] = dg.MetadataValue.json(dict(version.meta))
     return metadata
 
 
-def of_result(hub: Hub, result: StageResult, partitioned: bool) -> dict[str, Any]:
-    metadata = of_version(hub, result.version)
+def of_result(hub: Hub, result: StageResult, partitioned: bool, declared: Collection[str] = ()) -> dict[str, Any]:
+    """Return the metadata of what an attempt stored. `declared` are the names in its contract and its steps' code."""
+    columns = _columns(hub, result.version, declared)
+    metadata = _of_version(result.version, columns)
     if not result.is_new:
         metadata["change"] = "none"
     if partitioned:
@@ -42,12 +52,16 @@ def of_result(hub: Hub, result: StageResult, partitioned: bool) -> dict[str, Any
     if result.spec.inputs:
         metadata["inputs"] = ", ".join(source.ref for source in result.spec.inputs)
     if result.version.stage == "validated":
-        metadata |= Profile.from_json(result.content.profile).figures(declared=result.labels)
+        profile, named = Profile.from_json(result.content.profile), {column.name for column in columns.values()}
+        profile = replace(profile, columns=tuple(column for column in profile.columns if column.name in named))
+        metadata |= profile.figures(declared=result.labels)
     return metadata
 
 
-def column_lineage(upstream: dg.AssetKey, sources: Mapping[str, str]) -> dict[str, Any]:
-    deps = {name: [dg.TableColumnDep(upstream, source)] for name, source in sources.items()}
+def column_lineage(upstream: dg.AssetKey, sources: Mapping[str, str], schema: dg.TableSchema) -> dict[str, Any]:
+    """Return the lineage of the columns that the logged schema names. Each source is its column's name, respelt."""
+    named = {column.name for column in schema.columns}
+    deps = {name: [dg.TableColumnDep(upstream, source)] for name, source in sources.items() if name in named}
     return {"dagster/column_lineage": dg.TableColumnLineage(deps)} if deps else {}
 
 
@@ -82,7 +96,7 @@ def of_check(key: dg.AssetCheckKey, check: CheckResult) -> dg.AssetCheckResult:
     figures = {
         name: _table([{"name": k, "value": v} for k, v in value.items()]) if isinstance(value, dict) else value
         for name, value in check.figures.items()
-        if value or value == 0
+        if (value or value == 0) and name != logged_columns.FIGURE
     }
     return dg.AssetCheckResult(
         asset_key=key.asset_key,

@@ -41,14 +41,16 @@ class ColumnDeclarations(Protocol):
 class AmbiguousCell(Exception):
     """A cell that can be read in two ways. The caller knows its place in the file, and turns it into an error."""
 
-    def __init__(self, column: str, cell: str, doubt: AmbiguousValue) -> None:
+    def __init__(self, column: str, is_declared: bool, cell: str, doubt: AmbiguousValue) -> None:
         super().__init__(column)
-        self.column, self.cell, self.doubt = column, cell, doubt
+        self.column, self.is_declared, self.cell, self.doubt = column, is_declared, cell, doubt
 
     def error(self, place: str) -> SourceError:
+        """Return the error. A name that the contract does not declare may be a cell, so it is private."""
+        column = f"Column {self.column!r}" if self.is_declared else "A column"
         return SourceError(
-            f"Column {self.column!r} is ambiguous at {place}: {self.doubt.doubt}. Settle it with {self.doubt.option}.",
-            f"The cell is {self.cell!r}.",
+            f"{column} is ambiguous at {place}: {self.doubt.doubt}. Settle it with {self.doubt.option}.",
+            f"The cell is {self.cell!r}." + ("" if self.is_declared else f" Its column is {self.column!r}."),
         )
 
 
@@ -77,7 +79,8 @@ class Coercer:
         for name, declared in self.parse_options.types.items():
             if fold(name) not in names and self.other_partitions is None and raw.num_rows:
                 raise UsageError(
-                    f"types= names {name!r}, but the source has no such column.{suggest(name, table.column_names)}"
+                    f"types= names {name!r}, but the source has no such column.",
+                    suggest(name, table.column_names).strip(),
                 )
             overrides[names.get(fold(name), name)] = DeclaredType.of(declared)
         return self._typed(table, overrides)
@@ -92,8 +95,8 @@ class Coercer:
         for name in named:
             if fold(name) not in known and not self.contract.declared_for(name):
                 raise UsageError(
-                    f"{option}= names {name!r}, but neither the source nor the contract has such a column."
-                    f"{suggest(name, columns)}"
+                    f"{option}= names {name!r}, but neither the source nor the contract has such a column.",
+                    suggest(name, columns).strip(),
                 )
 
     def _with_contract_names(self, table: pa.Table) -> pa.Table:
@@ -151,7 +154,8 @@ class Coercer:
                 values = self._inferred(field, column)
                 return pa.field(field.name, values.type), values, None
         except AmbiguousValue as doubt:
-            raise AmbiguousCell(field.name, str(column[doubt.position].as_py()), doubt) from None
+            cell = str(column[doubt.position].as_py())
+            raise AmbiguousCell(field.name, field.name in self.contract.names, cell, doubt) from None
         return field, column, None
 
     def _usual_type(self, name: str) -> pa.DataType:

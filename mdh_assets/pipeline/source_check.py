@@ -15,11 +15,12 @@ from mdh_assets.core.records import (
     CheckResult,
 )
 from mdh_assets.hub.lineage import impact
+from mdh_assets.profiling import loggable
 from mdh_assets.publishing import baseline
 from mdh_assets.store.catalog import manifests, parts
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import arrow
-from mdh_assets.validation import schema_change
+from mdh_assets.validation import logged_columns, schema_change
 from mdh_assets.validation.schema_change import SAMPLE_ROWS
 
 
@@ -28,16 +29,22 @@ def compare_with_last(storage: Storage, spec: AttemptSpec, raw: pa.Table) -> Che
     if (found := baseline.find(storage, spec, "raw")) is None or not raw.num_columns:
         return CheckResult(SOURCE_CHECK, True, "there are no columns to compare", blocking=False)
     version, last = found.version, found.members[-1]
+    first = []
     with storage.catalog.reading() as db:
-        before = manifests.load_schema(db, last.schema_id).empty_table()
-        with suppress(NotFound, Damaged):
+        before, known = manifests.load_schema(db, last.schema_id).empty_table(), logged_columns.names(db, version)
+        with suppress(NotFound):
             first = parts.of_manifests(db, [last.manifest_id])[:1]
-            before = storage.parts.read(before.schema, first, version.ref).slice(0, SAMPLE_ROWS)
+    with suppress(NotFound, Damaged):
+        before = storage.parts.read(before.schema, first, version.ref).slice(0, SAMPLE_ROWS) if first else before
     after = raw.slice(0, SAMPLE_ROWS)
     change = schema_change.compare(before, after)
     change = replace(change, retyped=(*change.retyped, *_retyped_text(before, after)))
     if not change or not before.num_columns:
         return CheckResult(SOURCE_CHECK, True, f"the same columns as in {version.ref}", blocking=False)
+    old, new = (
+        loggable.shown(side.column_names, loggable.in_header(side, known) if known else ()) for side in (before, raw)
+    )
+    in_full, change = change.summary, schema_change.as_logged(change, old, new)
     downstream = ", ".join(impact.downstream(storage, spec.name))
     figures = {
         "added": ", ".join(change.added),
@@ -47,7 +54,8 @@ def compare_with_last(storage: Storage, spec: AttemptSpec, raw: pa.Table) -> Che
         "downstream": downstream,
     }
     summary = f"since {version.ref}: {change.summary}" + (f"; downstream: {downstream}" if downstream else "")
-    return CheckResult(SOURCE_CHECK, False, summary, blocking=False, figures=figures)
+    private = "" if in_full == change.summary else in_full
+    return CheckResult(SOURCE_CHECK, False, summary, blocking=False, figures=figures, private=private)
 
 
 def _retyped_text(before: pa.Table, after: pa.Table) -> list[tuple[str, str, str]]:

@@ -23,6 +23,7 @@ STEPS = 60
 MAX_LABELS = 200
 TOPS = (1, 4, 16, 64, 256)
 """For each k here, a profile keeps the share of the values that the k commonest hold."""
+_FEWEST_IN_MEAN, _FEWEST_DISTINCT_IN_MEAN = 5, 3
 _PERCENTILES = {"p05": 5, "p25": 25, "p50": 50, "p75": 75, "p95": 95}
 
 
@@ -78,6 +79,16 @@ class ColumnProfile:
         None for a message that is not logged, which may quote every label.
         """
         return declared is None or self.kind == "bool" or label in declared.get(self.name, ())
+
+    @property
+    def loggable_mean(self) -> float | None:
+        """The mean, unless it gives a cell away, as that of a few values does, or that of one value among zeros.
+
+        A mean of lengths is no cell, and a mean of zeros and ones is a share.
+        """
+        is_share = self.whole and self.low in (0, 1) and self.high in (0, 1)
+        is_blend = self.count >= _FEWEST_IN_MEAN and (self.distinct or 0) >= _FEWEST_DISTINCT_IN_MEAN
+        return self.mean if self.kind not in ("number", "time") or is_share or is_blend else None
 
     def summary(self, rows: int) -> dict[str, Any]:
         """Return the figures that users see, for a table of `rows` rows. `estimates` lists those that are not exact."""

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from mdh_assets.core.errors import UsageError
+from mdh_assets.profiling import loggable
 from mdh_assets.profiling.column_profile import ColumnProfile, Labels
 from mdh_assets.profiling.profile import Profile
 from mdh_assets.profiling.shifts import Shift, noise_bound, percent, value_shifts
@@ -85,6 +86,7 @@ def compare(
     threshold: float = THRESHOLD,
     ignore: Collection[str] = (),
     declared: Labels | None = None,
+    named: Collection[str] | None = None,
 ) -> Drift:
     """Return the drift from `baseline` to `current`.
 
@@ -94,7 +96,8 @@ def compare(
         threshold: The smallest effect that counts as drift, as a share of the rows.
         ignore: The columns to leave out.
         declared: The contract's labels, which must be given if the summaries will be logged. The summaries then
-            quote only those labels and booleans.
+            quote only those labels and booleans, and no quantile.
+        named: The columns that the result may name. It gives any other by its position. The default is all of them.
     """
     if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
         raise UsageError(f"A drift threshold is a share from 0 to 1, such as 0.1 for 10 points, not {threshold!r}.")
@@ -103,9 +106,11 @@ def compare(
     # The rate is divided among all the tests (Bonferroni), so that a wide table raises no more false alarms.
     risk = _FALSE_ALARM_RATE / (_TESTS_PER_COLUMN * max(len(before.keys() & after.keys()), 1))
     found, unjudged = [], []
+    every = dict.fromkeys(column.name for side in (current, baseline) for column in side.columns)
+    shown = loggable.shown(every, every if named is None else named)
     for name in after | before:
         if name not in before or name not in after or not baseline.rows or not current.rows:
-            unjudged.append(name)
+            unjudged.append(shown[name])
             continue
         old, new = before[name], after[name]
         shifts: list[Shift] = []
@@ -117,10 +122,10 @@ def compare(
         if _comparable(old, new) and noise_bound(old.sampled, new.sampled, risk) < 1:
             shifts += value_shifts(old, new, risk, declared)
         else:
-            unjudged.append(name)
+            unjudged.append(shown[name])
         for kind, effect, what in shifts:
             effect = round(min(effect, 1.0), 4)
-            found.append(Finding(name, kind, effect, f"{name}: {what} (effect {effect:.2f})"))
+            found.append(Finding(shown[name], kind, effect, f"{shown[name]}: {what} (effect {effect:.2f})"))
     found.sort(key=lambda finding: (-finding.effect, finding.kind != "new_categories"))
     findings = tuple(finding for finding in found if finding.effect >= threshold)
     return Drift(

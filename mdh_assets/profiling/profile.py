@@ -58,7 +58,7 @@ class Profile:
         """Return at most `limit` numbers to plot over time, under names such as `price.mean`.
 
         The columns take turns, so that one with many labels does not crowd out the others. The figures are logged, so
-        they include the shares of booleans and `declared` labels only.
+        they include the shares of booleans and `declared` labels only, and no minimum, maximum or quantile.
         """
         turns = zip_longest(*(_figures(column, self.rows, declared or {}) for column in self.columns[:limit]))
         return dict(islice(filter(None, chain.from_iterable(turns)), limit))
@@ -67,9 +67,11 @@ class Profile:
 def _figures(column: ColumnProfile, rows: int, declared: Labels) -> Iterator[tuple[str, int | float]]:
     """Yield the name and the value of each of a column's figures, the most useful first."""
     summary = column.summary(rows)
+    if column.loggable_mean is None:
+        summary["mean"] = None
     loggable_labels = [label for label in summary["labels"] or () if column.may_name(label, declared)]
     shares = {f"share.{label}": summary["labels"][label] for label in loggable_labels[:_PLOTTED_LABELS]}
-    first, last = ("null_rate", "mean"), ("length_mean", "distinct", "p50", "min", "max")
+    first, last = ("null_rate", "mean"), ("length_mean", "distinct")
     for key, value in ({key: summary[key] for key in first} | shares | {key: summary[key] for key in last}).items():
         if isinstance(value, int | float):
             # Dagster stores an int in 64 bits.

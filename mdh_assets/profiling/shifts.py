@@ -56,7 +56,15 @@ def value_shifts(old: ColumnProfile, new: ColumnProfile, risk: float, declared: 
         # The message names the first of these percentiles that moved.
         at = max((50, 25, 75, 5, 95), key=lambda at: old.percentile(at) != new.percentile(at))
         which = "median" if at == 50 else f"{at}th percentile"
-        yield kind, gap, f"the {which}{of} went from {old.percentile(at):.6g} to {new.percentile(at):.6g}"
+        before, after = old.percentile(at), new.percentile(at)
+        if declared is None:
+            yield kind, gap, f"the {which}{of} went from {before:.6g} to {after:.6g}"
+        else:
+            # A quantile is a cell, so a message that is logged gives only its direction.
+            moved = "rose" if after > before else "fell" if after < before else "held"
+            first, second = old.loggable_mean, new.loggable_mean
+            means = "" if None in (first, second) else f", and the mean went from {first:.6g} to {second:.6g}"
+            yield kind, gap, f"the {which}{of} {moved}{means}"
 
 
 def _is_id_or_clock(old: Any, new: Any) -> bool:

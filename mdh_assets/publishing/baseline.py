@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +23,7 @@ from mdh_assets.store.catalog import Connection, manifests, versions
 from mdh_assets.store.catalog.versions import Member
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables import comparison
+from mdh_assets.validation import logged_columns
 from mdh_assets.validation.contract import Contract
 from mdh_assets.validation.gates import DriftRule
 
@@ -67,16 +68,20 @@ class PublishedHistory:
     rows: AnalyzedTable
     contract: Contract
 
-    def drift(self, rule: DriftRule) -> CheckResult:
-        """Compare all the rows with the baseline, and then the new rows alone, which a long history would hide."""
+    def drift(self, rule: DriftRule, named: Collection[str]) -> CheckResult:
+        """Compare all the rows with the baseline, and then the new rows alone, which a long history would hide.
+
+        The summary names only the `named` columns, and those that the baseline's logs named.
+        """
         if (baseline := find(self.storage, self.spec, "validated", rule.against)) is None:
             return CheckResult("", True, "there are no earlier rows to compare with")
         (version, members), total = baseline, self.rows.table.num_rows
         with self.storage.catalog.reading() as db:
-            before = stored_profile(db, members)
+            before, named = stored_profile(db, members), {*named, *logged_columns.names(db, version)}
         ignored, labels = [*self.contract.key, *rule.ignore], self.contract.labels(self.rows.table.column_names)
-        compare = partial(drift.compare, before, threshold=rule.threshold, ignore=ignored, declared=labels)
-        drifts = {"": compare(self.rows.profile)}
+        in_full = partial(drift.compare, before, threshold=rule.threshold, ignore=ignored)
+        compare = partial(in_full, declared=labels, named=named)
+        profiles, drifts = {"": self.rows.profile}, {"": compare(self.rows.profile)}
         if members[0].partition != self.spec.partition:
             # The baseline is several partitions, so the row count is compared with their mean.
             usual = before.rows / len(members)
@@ -85,14 +90,20 @@ class PublishedHistory:
         elif members[0].digest != self.rows.chunked.digest:
             with suppress(NotFound, Damaged):
                 new = self._new_rows(version, members[0])
-                if 0 < new.num_rows < total and (alone := compare(profile.of(new))).drifted:
-                    drifts[f"in the {new.num_rows:,} new rows, "] = replace(alone, volume=None)
+                if 0 < new.num_rows < total and (alone := compare(of_new := profile.of(new))).drifted:
+                    prefix = f"in the {new.num_rows:,} new rows, "
+                    profiles[prefix], drifts[prefix] = of_new, replace(alone, volume=None)
         summary = "; ".join(prefix + result.summary for prefix, result in drifts.items())
         findings = {
             f"{prefix}{f.column}: {f.kind}": round(f.effect, 3) for prefix, d in drifts.items() for f in d.findings
         }
         figures = {"largest_effect": max(result.largest for result in drifts.values()), "findings": findings}
-        return CheckResult("", not findings, f"against {version.label}: {summary}", figures=figures)
+        private = "; ".join(
+            prefix + drift.Drift(full.findings).summary
+            for prefix, logged in drifts.items()
+            if logged.drifted and (full := in_full(profiles[prefix])).findings != logged.findings
+        )
+        return CheckResult("", not findings, f"against {version.label}: {summary}", figures=figures, private=private)
 
     def _new_rows(self, version: Version, member: Member) -> pa.Table:
         """Return the rows that the stored partition lacks, reading only the parts that differ."""

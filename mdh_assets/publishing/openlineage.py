@@ -15,6 +15,7 @@ from mdh_assets.core.records import Attempt, Origin, Version
 from mdh_assets.core.refs import Ref
 from mdh_assets.store.catalog import attempts, edges, versions
 from mdh_assets.store.storage import Storage
+from mdh_assets.validation import logged_columns
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ def _events(storage: Storage, attempt_id: int) -> list[Any]:
                 facets.schema_dataset.SchemaDatasetFacetFields(
                     name=column.name, type=column.type, description=column.description
                 )
-                for column in versions.columns(db, version)
+                for column in logged_columns.of(db, version).values()
             ]
             described = {
                 "schema": facets.schema_dataset.SchemaDatasetFacet(fields),

@@ -10,6 +10,7 @@ from mdh_assets.core import functions
 from mdh_assets.core.errors import MdhError, StepError, Unavailable, UsageError
 from mdh_assets.core.records import Version
 from mdh_assets.core.refs import Ref
+from mdh_assets.profiling import loggable
 from mdh_assets.sources.base import Extract, Input, ReadRequest, Source
 from mdh_assets.tables import frames
 
@@ -60,10 +61,15 @@ class Function(Source):
         arguments: dict[str, Any] = {argument: frames.to_frame(table) for argument, table in request.inputs.items()}
         if self._takes_partition and request.partition:
             arguments["partition"] = request.partition.key
+        rows = None
         try:
-            return Extract.from_rows(self.fn(**arguments), kind="function", place=name)
+            rows = self.fn(**arguments)
+            return Extract.from_rows(rows, kind="function", place=name)
         except MdhError as error:
-            raise StepError(f"The source function {name!r} failed: {error.public}", error.private) from error
+            public, private = loggable.split(error.public, error.private, loggable.names_of(rows))
+            raise StepError(
+                f"The source function {name!r} failed{f': {public}' if public else '.'}", private
+            ) from error
         except (ConnectionError, TimeoutError) as error:
             raise Unavailable(
                 f"The source function {name!r} {functions.describe_failure(error)}.", str(error)

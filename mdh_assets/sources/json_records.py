@@ -85,12 +85,15 @@ def records_at(document: Any, path: str | None, place: str) -> list[Record]:
     for name in path.split(".") if path else ():
         if not isinstance(document, dict) or name not in document:
             hint = suggest(name, document) if isinstance(document, dict) else ""
-            raise SourceError(f"{place} has nothing at records={path!r}.{hint or ' Check the path.'}")
+            raise SourceError(f"{place} has nothing at records={path!r}. Check the path.", hint.strip())
         document = document[name]
     if not isinstance(document, list):
         inner = next(_lists_in(document, path), None)
-        remedy = f"Set records={inner!r} if those are its records." if inner else "Give their path with records=."
-        raise SourceError(f"{place} is not a list of records{f' at {path!r}' if path else ''}. {remedy}")
+        # The keys of an object may be data, such as ids.
+        raise SourceError(
+            f"{place} is not a list of records{f' at {path!r}' if path else ''}. Give their path with records=.",
+            f"Set records={inner!r} if those are its records." if inner else "",
+        )
     if set(map(type, document)) - {dict}:
         number = next(number for number, item in enumerate(document, 1) if not isinstance(item, dict))
         raise SourceError(f"Item {number} of the records in {place} is not an object, so it has no column names.")

@@ -12,6 +12,7 @@ import pyarrow as pa
 from mdh_assets.core import functions
 from mdh_assets.core.errors import MdhError, StepError
 from mdh_assets.core.records import StepCount
+from mdh_assets.profiling import loggable
 from mdh_assets.steps.tracing import UNKNOWN
 from mdh_assets.tables import frames
 from mdh_assets.tables.masks import Mask
@@ -57,7 +58,9 @@ def run(
     try:
         return frames.to_table(frame), trace, tuple(counts)
     except MdhError as error:
-        raise StepError(f"After the step {counts[-1].name!r}: {error.public}", error.private) from None
+        public, private = loggable.split(error.public, error.private, loggable.names_of(frame))
+        public = public or "its frame cannot be stored."
+        raise StepError(f"After the step {counts[-1].name!r}: {public}", private) from None
 
 
 def _run_step(step: Step, frame: pd.DataFrame, earlier: Sequence[StepCount]) -> pd.DataFrame:
@@ -65,14 +68,17 @@ def _run_step(step: Step, frame: pd.DataFrame, earlier: Sequence[StepCount]) -> 
     try:
         result = step(frame)
     except MdhError as error:
-        raise StepError(f"The step {name!r} failed: {error.public}", error.private) from error
+        public, private = loggable.split(error.public, error.private, columns)
+        raise StepError(f"The step {name!r} failed{f': {public}' if public else '.'}", private) from error
     except Exception as error:
-        given = f"It was given the columns {', '.join(columns[:30])}{', ...' if len(columns) > 30 else ''}"
+        given = f"It was given {len(columns):,} column{'' if len(columns) == 1 else 's'}"
         if empty:
             emptied_by = next((count.name for count in earlier if count.rows_in and not count.rows_out), None)
             given += f" and no rows, as the step {emptied_by!r} dropped them all" if emptied_by else " and no rows"
+        names = f"It was given the columns {', '.join(columns[:30])}{', ...' if len(columns) > 30 else ''}."
         raise StepError(
-            f"The step {name!r} {functions.describe_failure(error)}. {given}.", f"{type(error).__name__}: {error}"
+            f"The step {name!r} {functions.describe_failure(error)}. {given}.",
+            f"{type(error).__name__}: {error}\n{names}",
         ) from error
     if not isinstance(result, pd.DataFrame):
         raise StepError(f"The step {name!r} returned {type(result).__name__}. A step must return a DataFrame.")

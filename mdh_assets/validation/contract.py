@@ -17,6 +17,7 @@ from pandera.engines.pandas_engine import PydanticModel
 
 from mdh_assets.core.errors import UsageError
 from mdh_assets.parsing.declared_type import DeclaredType
+from mdh_assets.profiling import loggable
 from mdh_assets.tables import arrow, frames
 from mdh_assets.tables.masks import Mask, to_mask
 
@@ -137,7 +138,7 @@ class Contract:
         typed = True
         for name in table.column_names:
             if (type_ := self.declared_type(name)) and not type_.admits(table[name].type):
-                found = arrow.type_name(table[name].type)
+                found = loggable.type_name(arrow.type_name(table[name].type))
                 violations.broken.append(f"column {name!r} is {found}, and the contract declares {type_.name}")
                 typed = False
                 continue

@@ -32,7 +32,7 @@ class DriftRule:
 class History(Protocol):
     """What a gate may ask about the rows that are already published."""
 
-    def drift(self, rule: DriftRule) -> CheckResult: ...
+    def drift(self, rule: DriftRule, named: Collection[str]) -> CheckResult: ...
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class GateInput:
         history: The rows that are already published.
         forced: Whether the run is forced.
         labels: The values that the contract declares for each column, which a summary may name.
+        named: The columns that a summary may name.
     """
 
     table: pa.Table
@@ -52,6 +53,7 @@ class GateInput:
     history: History
     forced: bool
     labels: Mapping[str, Collection[str]]
+    named: Collection[str]
 
 
 @dataclass(frozen=True)
@@ -195,9 +197,9 @@ def max_drift(
         raise UsageError('Give against= as text, as in "1.10" or "prod".')
     rule = DriftRule(threshold, against and against.rpartition("@")[2], as_names(ignore))
 
-    def test(valid: GateInput) -> tuple[bool, str, dict[str, Any]]:
-        result = valid.history.drift(rule)
-        return result.passed, result.summary, dict(result.figures)
+    def test(valid: GateInput) -> tuple[bool, str, dict[str, Any], str]:
+        result = valid.history.drift(rule, valid.named)
+        return result.passed, result.summary, dict(result.figures), result.private
 
     description = f"No column has drifted from {f'version {rule.against}' if against else 'the latest version'}."
     return Gate("drift", description, test, blocking, yields_to_force=True)

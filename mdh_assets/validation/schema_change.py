@@ -6,7 +6,7 @@ A rename is a guess from the names and the values of a removed and an added colu
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mdh_assets.profiling import loggable
 from mdh_assets.tables import arrow, formatting
 from mdh_assets.tables.matching import Vector
 
@@ -60,6 +61,19 @@ class SchemaChange:
             "added": list(map(repr, self.added)),
         }
         return "; ".join(f"{what} {_listed(items)}" for what, items in changes.items() if items) or "no change"
+
+
+def as_logged(change: SchemaChange, old: Mapping[str, str], new: Mapping[str, str]) -> SchemaChange:
+    """Return the change in the words that logs have for the earlier table's columns, and for the later one's."""
+    return SchemaChange(
+        added=tuple(new[name] for name in change.added),
+        removed=tuple(old[name] for name in change.removed),
+        retyped=tuple(
+            (new[name], loggable.type_name(was), loggable.type_name(now)) for name, was, now in change.retyped
+        ),
+        renamed=tuple((old[name], new[to]) for name, to in change.renamed),
+        namesakes=tuple((old[name], new[to]) for name, to in change.namesakes),
+    )
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -81,8 +81,9 @@ def test_a_cell_is_typed_exactly_or_rejected(dtype, cases):
     ],
 )
 def test_an_ambiguous_cell_is_refused_with_the_option_that_settles_it(dtype, texts, separator, message, option, values):
+    column = "'v'" if dtype else "A column"
     with pytest.raises(
-        mdh.SourceError, match=f"'v' is ambiguous at row 2 of data.csv: .*{message}.*{next(iter(option))}="
+        mdh.SourceError, match=f"{column} is ambiguous at row 2 of data.csv: .*{message}.*{next(iter(option))}="
     ):
         typed(texts, dtype, separator)
     assert typed(texts, dtype, separator, **option) == values

@@ -77,7 +77,9 @@ def test_a_step_that_raises_is_named_and_raw_is_stored(hub):
     def add_length(df):
         return df["txet"]
 
-    with pytest.raises(mdh.StepError, match="'add_length' raised KeyError at test_steps.*columns id, rating") as caught:
+    with pytest.raises(
+        mdh.StepError, match="(?s)'add_length' raised KeyError at test_steps.*columns id, rating"
+    ) as caught:
         from_frame(ratings(1), steps=[add_length]).run()
     assert isinstance(caught.value.__cause__, KeyError)
     assert hub.read("ratings/raw").equals(ratings(1))

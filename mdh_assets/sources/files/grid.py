@@ -64,7 +64,11 @@ def to_parsed_file(
     uses = Counter(names)
     for position, (name, column) in enumerate(zip(names, cells.columns, strict=True), 1):
         if name and uses[name] > 1:
-            raise SourceError(f"The header of {place} has two columns named {name!r}. Rename one in the file.")
+            raise SourceError(
+                f"Columns {position} and {names.index(name, position) + 1} of {place} have the same name. Rename one "
+                "in the file, or name the columns of a file that has no header, as in header=['a', 'b'].",
+                f"The header has two columns named {name!r}.",
+            )
         if name or pc.any(pc.not_equal(column, "")).as_py():
             columns.append(
                 (arrow.annotate(pa.field(name or f"column_{position}", column.type), untyped=untyped), column)
