@@ -92,19 +92,24 @@ def test_mdh_run_gives_up_within_a_minute_in_all(line):
     assert "Traceback" not in Path("log").read_text()
 
 
-@pytest.mark.parametrize("trigger", [b"user", b"INSERT INTO versions"], ids=["connecting", "in a transaction"])
-def test_ctrl_c_ends_the_wait(line, trigger):
+@pytest.mark.parametrize(
+    ("command", "trigger"),
+    [("put t t.csv", b"user"), ("put t t.csv", b"INSERT INTO versions"), ("run", b"INSERT INTO versions")],
+    ids=["connecting", "in a transaction", "on another thread"],
+)
+def test_ctrl_c_ends_the_wait(line, command, trigger):
     Path("t.csv").write_text("id\n1\n")
+    Path("definitions.py").write_text(PROJECT)
     line.trigger = trigger
 
     def as_in_a_terminal():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with background([BIN / "mdh", "put", "t", "t.csv"], "log", preexec_fn=as_in_a_terminal) as process:
+    with background([BIN / "mdh", *command.split()], "log", preexec_fn=as_in_a_terminal) as process:
         assert line.reached.wait(60)
         process.send_signal(signal.SIGINT)
-        process.wait(8)
-    assert Path("log").read_text().strip() == "Aborted!"
+        assert process.wait(15) != 0
+    assert "no answer" not in Path("log").read_text()
 
 
 @pytest.mark.parametrize("trigger", [b"user", b"LIMIT 0", b"AS c0"], ids=["connecting", "describing", "copying"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 import socket
 import threading
 import time
@@ -28,6 +29,7 @@ SILENCE_SECONDS = 20.0
 # Whoever meets a silent server goes on to record that, or to try again. Those connections must not each wait in full.
 _HURRIED_CONNECT_SECONDS, _HURRIED_FOR_SECONDS = 3, 60
 _KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "tcp_user_timeout": 30_000}
+_interrupted = threading.Event()
 
 
 class Disconnected(Unavailable):
@@ -141,15 +143,18 @@ class Watchdog:
     def __init__(self, engine: sa.Engine, is_one_server: bool) -> None:
         _, given = engine.dialect.create_connect_args(engine.url)
         self.settings: dict[str, Any] = {"connect_timeout": CONNECT_SECONDS, **_KEEPALIVES, **given}
-        self._is_one_server, self._hurried_until = is_one_server, 0.0
+        self._engine, self._is_one_server, self._hurried_until = engine, is_one_server, 0.0
         if engine.driver == "psycopg2":
             sa.event.listen(engine, "do_connect", lambda *_: self._connect())
 
     def run(self, work: Callable[[], T], abandon: Callable[[], object], session: int | None = None) -> T:
         """Return what `work` returns. If the wait for it ends early, call `abandon`, which should make it stop."""
         result, answer, heard_at = _on_thread(work), None, time.monotonic()
+        is_main = threading.current_thread() is threading.main_thread()
         try:
             while not wait([result], SILENCE_SECONDS / 8).done:
+                if _interrupted.is_set() and not is_main:
+                    raise KeyboardInterrupt
                 if answer and answer.done() and answer.result():
                     heard_at = time.monotonic()
                 if time.monotonic() - heard_at > SILENCE_SECONDS:
@@ -161,6 +166,8 @@ class Watchdog:
         except BaseException:
             self._hurried_until = time.monotonic() + _HURRIED_FOR_SECONDS
             abandon()
+            # Each idle connection to a silent server would cost another full wait.
+            self._engine.dispose()
             wait([result], 1)
             raise
         return result.result()
@@ -212,6 +219,27 @@ class Watchdog:
                 "AND datname = current_database() AND state LIKE 'idle in transaction%%' AND pg_backend_pid() = %s",
                 [session, connection.get_backend_pid()],
             )
+
+
+def let_ctrl_c_end_every_wait() -> None:
+    """Make Ctrl-C end the long waits of other threads too, which Python does not interrupt. This is for a command.
+
+    The signal is read from Python's wake-up socket, because Dagster replaces the signal's handler during a run.
+    """
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+    # A forked worker's signals are its own.
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(signal.set_wakeup_fd, -1))
+
+    def listen() -> None:
+        with reader, writer:
+            while True:
+                if signal.SIGINT in reader.recv(64):
+                    _interrupted.set()
+
+    _on_thread(listen)
 
 
 def _has_timed_out(began: float, settings: dict[str, Any]) -> bool:
