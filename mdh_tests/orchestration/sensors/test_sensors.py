@@ -224,14 +224,14 @@ def test_status_and_run_stale_agree_and_give_the_reason(cli):
 
 
 def test_one_alert_an_event_on_each_channel(hub, webhook, mailbox):
-    pipeline = watched()
+    pipeline = watched(gates=[lambda df: (len(df) > 0, "<!channel>")])
     alerts = mdh.Alerts(webhook=webhook.url, email="team@example.invalid", smtp=mailbox.url, ui_url="http://ui.invalid")
     ratings(1).to_csv("t.csv", index=False)
     with Ticker(pipeline, alerts) as ticker:
         ticker.tick("t_alerts")
         ticker.tick("t_sensor")
         hub.read("t", used_by="churn:7")
-        Path("t.csv").write_text("id,rating,<!channel>\n1,cell-value,x\n")
+        Path("t.csv").write_text("id,rating,extra\n1,cell-value,x\n")
         ticker.tick("t_sensor")
         with pytest.raises(mdh.Rejected):
             pipeline.run()
