@@ -16,6 +16,7 @@ from mdh_assets.hub import Hub, diff, stats
 from mdh_assets.pipeline.declaration import Pipeline
 from mdh_assets.profiling import drift, profile
 from mdh_assets.store.catalog import liveness, retrains
+from mdh_assets.validation import logged_columns
 
 
 @dataclass(frozen=True)
@@ -121,8 +122,10 @@ class Retrain:
         if new.num_rows >= self.min_new_rows or not self.on_drift:
             return new.num_rows >= self.min_new_rows, new.num_rows, reason
         before = stats.profile(hub.storage, baseline)
+        with hub.storage.catalog.reading() as db:
+            named = logged_columns.names(db, version)
         for what, now in (("the data has", stats.profile(hub.storage, version)), ("they have", profile.of(new))):
-            if (found := drift.compare(before, now, ignore=version.key, declared={})).drifted:
+            if (found := drift.compare(before, now, ignore=version.key, declared={}, named=named)).drifted:
                 return True, new.num_rows, f"{reason}, but {what} drifted: {replace(found, volume=None).summary}"
         return False, new.num_rows, f"{reason}, and there is no drift"
 

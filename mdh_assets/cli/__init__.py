@@ -10,7 +10,7 @@ import click
 
 from mdh_assets.cli import data, diff, erasure, graph, inspect, maintenance, output, query, run, scaffold
 from mdh_assets.core.errors import MdhError
-from mdh_assets.store.catalog import database
+from mdh_assets.store.catalog import watchdog
 
 
 class _Commands(click.Group):
@@ -47,5 +47,5 @@ def start_process() -> None:
     """Run the command with fewer garbage collections, which would take a third of a short command's time."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    database.let_ctrl_c_end_every_wait()
+    watchdog.let_ctrl_c_end_every_wait()
     main(prog_name="mdh")

@@ -56,7 +56,7 @@ class Unavailable(MdhError):
 
 
 class Superseded(MdhError):
-    """A run was not stored, because another run has meanwhile published data that it read later."""
+    """A run was not stored, because another has meanwhile published later data, or trained in its place."""
 
 
 class Damaged(MdhError):

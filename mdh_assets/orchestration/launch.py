@@ -82,6 +82,8 @@ class Project:
             attempt = attempts.last_of_run(db, result.run_id)
         for event in result.get_step_failure_events():
             failed = event.step_failure_data
+            if failed.error and failed.error.cls_name == dg.DagsterExecutionInterruptedError.__name__:
+                raise KeyboardInterrupt
             if failed.user_failure_data and "exit_status" in (metadata := failed.user_failure_data.metadata):
                 return Launched(attempt, failed.user_failure_data.description, int(str(metadata["exit_status"].value)))
             return Launched(attempt, failed.error_display_string, 2)

@@ -28,6 +28,7 @@ from mdh_assets.core.records import (
     Version,
 )
 from mdh_assets.core.refs import Stage
+from mdh_assets.profiling import loggable
 from mdh_assets.publishing import openlineage
 from mdh_assets.publishing.analysis import AnalyzedTable
 from mdh_assets.publishing.baseline import PublishedHistory
@@ -138,7 +139,7 @@ class Publisher:
             self._validation_checks = (*rows.checks, _FORCED if self.spec.force else _FITS_HISTORY)
             return self._commit_rows("validated", rows.valid, version_spec, rows.checked.labels)
         except CommitConflict as conflict:
-            self._validation_checks = (*rows.checks, replace(_FITS_HISTORY, passed=False, summary=str(conflict)))
+            self._validation_checks = (*rows.checks, _misfit(str(conflict), rows))
             raise _refusal(self.spec, self.checks) from None
 
     def restore(self, target: Version) -> Version:
@@ -266,6 +267,14 @@ def begin(storage: Storage, spec: AttemptSpec) -> Iterator[Publisher]:
             storage.flush_journal()
         if emits_lineage:
             openlineage.emit(storage, attempt.id)
+
+
+def _misfit(reason: str, rows: ValidatedRows) -> CheckResult:
+    """Return the failed `fits_history` check, whose summary names only the columns that may be logged."""
+    summary = loggable.type_name(reason)
+    for name, shown in loggable.shown(rows.valid.table.column_names, rows.checked.named).items():
+        summary = summary.replace(f"Column {name!r}", f"Column {shown!r}")
+    return replace(_FITS_HISTORY, passed=False, summary=summary, private="" if summary == reason else reason)
 
 
 def refuse_unless_passed(spec: AttemptSpec, checks: Sequence[CheckResult]) -> None:

@@ -35,7 +35,7 @@ def column_of(df: pd.DataFrame, name: str) -> pd.Series:
         return pd.Series(df.index.get_level_values(name))
     known = [str(column) for column in df.columns]
     raise UsageError(
-        f"There is no column {name!r}.{suggest(str(name), known)} The columns are {', '.join(known[:30])}."
+        f"There is no column {name!r}.", f"{suggest(str(name), known)} The columns are {', '.join(known[:30])}.".strip()
     )
 
 

@@ -45,16 +45,18 @@ def to_table(data: pd.DataFrame | pa.Table) -> pa.Table:
         raise UsageError("The frame has rows but no columns. Keep at least one column.")
     columns: dict[str, tuple[pa.Field, Any]] = {}
     for name, values in named:
+        # A name may have been a cell, so it goes in the private half of an error.
         if not isinstance(name, str):
-            raise UsageError(f"The column name {name!r} is not text. Use df.rename(columns=str).")
+            raise UsageError("A column's name is not text. Use df.rename(columns=str).", f"The name is {name!r}.")
         if name in columns:
-            raise UsageError(f"Two columns or index levels are named {name!r}. Rename or drop one.")
+            raise UsageError("Two columns or index levels share a name. Rename or drop one.", f"The name is {name!r}.")
         try:
             columns[name] = convert(name, values)
             type_name(columns[name][0].type)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise UsageError(
-                f"Column {name!r} cannot be stored exactly. Give its values one plain type, such as text.", str(error)
+                "A column cannot be stored exactly. Give its values one plain type, such as text.",
+                f"Column {name!r}: {error}",
             ) from None
     return build(list(columns.values()), annotate(pa.schema([]), **table_notes))
 

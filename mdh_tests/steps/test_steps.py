@@ -72,7 +72,7 @@ def test_a_column_of_nothing_but_nulls_is_no_error(name, null):
 
 @pytest.mark.parametrize("name", EVERY_STEP)
 def test_a_missing_column_is_named(name):
-    with pytest.raises(mdh.UsageError, match="no column 'text'. Did you mean 'texts'"):
+    with pytest.raises(mdh.UsageError, match="no column 'text'.\nDid you mean 'texts'"):
         EVERY_STEP[name](labelled().rename(columns={"text": "texts"}))
 
 

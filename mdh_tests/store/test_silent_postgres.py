@@ -9,7 +9,7 @@ import psycopg2.extensions
 import pytest
 
 import mdh_assets as mdh
-from mdh_assets.store.catalog import database
+from mdh_assets.store.catalog import watchdog
 from mdh_tests.fixtures.silent_proxy import proxy
 from mdh_tests.support import BIN, background, ratings
 
@@ -31,8 +31,8 @@ def line(postgres_url, monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(database, "SILENCE_SECONDS", 2)
-    monkeypatch.setattr(database, "CONNECT_SECONDS", 2)
+    monkeypatch.setattr(watchdog, "SILENCE_SECONDS", 2)
+    monkeypatch.setattr(watchdog, "CONNECT_SECONDS", 2)
 
 
 def test_a_server_that_is_silent_from_the_start_is_unavailable_and_is_used_once_it_is_back(line, impatient):

@@ -99,7 +99,7 @@ def test_a_frame_that_is_read_can_be_changed_in_place(hub):
     ids=lambda values: str(list(values))[:25].split(" at ")[0],
 )
 def test_what_would_come_back_changed_is_refused_by_name(hub, values):
-    with pytest.raises(mdh.UsageError, match="Column 'odd' cannot be stored exactly"):
+    with pytest.raises(mdh.UsageError, match="cannot be stored exactly.*\nColumn 'odd'"):
         hub.write("t", pd.DataFrame({"fine": [1, 2], "odd": values}))
     assert not hub.storage.home.exists()
 
@@ -107,7 +107,7 @@ def test_what_would_come_back_changed_is_refused_by_name(hub, values):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (pd.DataFrame([[1, 2]]), "name 0 is not text"),
+        (pd.DataFrame([[1, 2]]), "not text.*\nThe name is 0"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "named 'a'"),
         (pd.DataFrame({"a": [1]}, index=["x"]), "index holds values but has no name"),
         (pd.Series([1]), "not Series"),

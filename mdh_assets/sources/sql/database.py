@@ -17,7 +17,7 @@ from mdh_assets.core import secrets
 from mdh_assets.core.errors import MdhError, SourceError, Unavailable, UsageError
 from mdh_assets.sources.sql import columns, postgres
 from mdh_assets.sources.sql.query import Bound
-from mdh_assets.store.catalog.database import Silent, Watchdog
+from mdh_assets.store.catalog.watchdog import Silent, Watchdog
 
 BATCH_ROWS = 5_000
 

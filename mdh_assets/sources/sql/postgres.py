@@ -18,7 +18,7 @@ import sqlalchemy as sa
 
 from mdh_assets.core.errors import SourceError
 from mdh_assets.sources.sql import columns
-from mdh_assets.store.catalog.database import Silent, Watchdog
+from mdh_assets.store.catalog.watchdog import Silent, Watchdog
 from mdh_assets.tables import arrow
 
 # ADBC reads these types exactly. Postgres is asked to cast every other type to text.
