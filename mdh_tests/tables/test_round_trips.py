@@ -108,7 +108,7 @@ def test_what_would_come_back_changed_is_refused_by_name(hub, values):
     ("frame", "message"),
     [
         (pd.DataFrame([[1, 2]]), "not text.*\nThe name is 0"),
-        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "named 'a'"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "share a name.*\nThe name is 'a'"),
         (pd.DataFrame({"a": [1]}, index=["x"]), "index holds values but has no name"),
         (pd.Series([1]), "not Series"),
     ],

@@ -295,7 +295,7 @@ class Row(pydantic.BaseModel):
     ("values", "options", "message"),
     [
         ([1], {"schema": pa.DataFrameSchema(dtype=PydanticModel(Row))}, "PydanticModel"),
-        ([1], {"schema": pa.DataFrameSchema({0: pa.Column(int)})}, "not text.*\nThe name is 0"),
+        ([1], {"schema": pa.DataFrameSchema({0: pa.Column(int)})}, "name 0 is not text"),
         ([1, None], {"schema": contract(int, default="x")}, "default 'x' of column 'v'"),
         ([[1], [2]], {"key": "v"}, "cannot be a key"),
         ([1], {"gates": mdh.min_rows(1)}, "must be a list"),
