@@ -33,6 +33,7 @@ from hypothesis.stateful import (
 
 import mdh_assets as mdh
 from mdh_assets.hub import reading
+from mdh_assets.store.catalog import parts
 from mdh_assets.store.files import StoreFiles
 from mdh_tests.fixtures.postgres import execute
 from mdh_tests.store.catalogs import dump, lose, put_back
@@ -100,6 +101,8 @@ class HubMachine(RuleBasedStateMachine):
         self.model = {"written": Dataset(), "daily": Dataset()}
         self.backup_model, self.saved_catalog = None, None
         self.damaged, self.damaged_in_backup = set(), set()
+        # These were damaged during an erasure. A backup may keep their files, but never serves them.
+        self.unchecked = set()
 
     @property
     def hub(self):
@@ -203,12 +206,15 @@ class HubMachine(RuleBasedStateMachine):
         for name, dataset in self.model.items():
             self.hub.erase(name, "person", person)
             dataset.erase(person)
+        self.unchecked |= self.damaged
 
     @rule(number=PICK, position=PICK, deletes=st.booleans())
     def damage(self, number, position, deletes):
-        parts = self.hub.storage.parts
-        if sound := sorted(set(parts.paths()) - self.damaged):
-            location = f"{parts.place}/{(path := sound[number % len(sound)])}"
+        storage = self.hub.storage
+        with storage.catalog.reading() as db:
+            sound = [part.path for part in parts.in_use(db) if part.path not in self.damaged]
+        if sound:
+            location = f"{storage.parts.place}/{(path := sound[number % len(sound)])}"
             overwrite(location, None) if deletes else flip(location, position % len(stored(location)))
             self.damaged.add(path)
 
@@ -218,7 +224,7 @@ class HubMachine(RuleBasedStateMachine):
         with suppress(*[mdh.Damaged] * bool(self.damaged)):
             self.hub.copy(backup)
         self.backup_model = copy.deepcopy(self.model)
-        self.damaged_in_backup = self.damaged - set(backup.storage.parts.paths())
+        self.damaged_in_backup = self.damaged - (set(backup.storage.parts.paths()) - self.unchecked)
         self.check(backup, self.backup_model, self.damaged_in_backup)
 
     @precondition(lambda self: self.backup_model)
@@ -291,15 +297,15 @@ class HubMachine(RuleBasedStateMachine):
                 except (mdh.NotFound, mdh.Damaged):
                     assert version.expired or self.is_damaged(hub, f"{name}@0.{number}", damaged)
         if erased := model["written"].erased:
-            everything = everything_in(hub)
+            everything = everything_in(hub, damaged if model is self.backup_model else ())
             assert [person for person in erased if person.encode() in everything] == []
 
 
-def everything_in(hub):
+def everything_in(hub, left_out):
     """The catalog's rows and its file, and every file of the store both as it is and unpacked."""
     files, catalog = hub.storage.files, hub.storage.catalog.file
     found = [repr(dump(hub)).encode(), catalog.read_bytes() if catalog else b""]
-    for path in files.listing():
+    for path in files.listing().keys() - left_out:
         found.append(data := files.read(path).to_pybytes())
         with suppress(OSError, pa.ArrowException, UnicodeError):
             found.append(

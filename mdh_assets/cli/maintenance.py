@@ -128,6 +128,9 @@ def recover(apply: bool, as_json: bool) -> None:
         output.say(f"{done.missing_parts:,} parts are missing from the store. `mdh verify` names their versions.")
     if done.unknown_files:
         output.say(f"{len(done.unknown_files):,} files belong to no version, and `mdh gc --apply` will delete them.")
+        output.say("If they come from a backup, they may hold people who were erased since.")
+    if done.left_behind:
+        output.say(f"The earlier store is still at {done.left_behind}. No erasure will reach it, so delete it.")
     return None if apply or done.action == "none" else output.say("Nothing was changed. Add --apply to do it.")
 
 

@@ -30,7 +30,11 @@ def resolve(url: str) -> tuple[pyarrow.fs.FileSystem, str, str]:
 @lru_cache(maxsize=4)
 def _s3(settings: tuple[tuple[str, str], ...]) -> pyarrow.fs.S3FileSystem:
     given = dict(settings)
+    if endpoint := given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL"):
+        # Servers such as Ceph 16 refuse the trailing checksum that the AWS SDK adds, and pyarrow has no option for it.
+        os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
     return pyarrow.fs.S3FileSystem(
-        endpoint_override=given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL"),
+        endpoint_override=endpoint,
+        allow_delayed_open=True,
         region=given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION"),
     )

@@ -150,6 +150,7 @@ class Part:
     """One immutable Parquet file.
 
     `digest` is of its values, and the checksums are of its bytes. `size` is None until the file is written and synced.
+    `unchecked_by` has a mark for each erasure that could not read the file, with spaces between them.
     """
 
     id: int
@@ -159,6 +160,7 @@ class Part:
     size: int | None
     checksum: str | None = field(default=None, compare=False)
     footer_checksum: str | None = field(default=None, compare=False)
+    unchecked_by: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,11 @@ class StoreFiles:
     def is_remote(self) -> bool:
         return bool(self._scheme)
 
+    def is_same_place(self, other: StoreFiles) -> bool:
+        if self.is_remote or other.is_remote:
+            return self.place == other.place
+        return Path(self.root).resolve() == Path(other.root).resolve()
+
     def read(self, path: str, last: int | None = None) -> pa.Buffer | None:
         """Return a file's bytes, or just its `last` ones, or None if there is no such file."""
         with (

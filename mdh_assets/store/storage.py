@@ -96,12 +96,27 @@ class Storage:
         self.catalog.write(journal.require_checkpoint)
         Pairing(self.catalog, self.files).flush()
 
+    def own_store_elsewhere(self, state: CatalogState) -> str | None:
+        """Return where the catalog's recorded store is, if that is still there and is not the one in use."""
+        from mdh_assets.store.files import StoreFiles
+        from mdh_assets.store.journal import StoreJournal
+
+        for url in self._recorded_stores(state.identity) if state.identity else ():
+            with suppress(MdhError):
+                files = StoreFiles(url)
+                if not files.is_same_place(self.files) and state.paired_id in StoreJournal(files).checkpoints():
+                    return files.place
+        return None
+
+    def _recorded_stores(self, identity: Identity) -> list[str]:
+        beside = str((self.catalog.file or self.home).with_name("parts"))
+        return [address or beside for address in identity.addresses]
+
     def _store_url(self, identity: Identity | None) -> str:
         """Return the store that the settings name, or else the one that the catalog names, or else the default."""
         if self._given_store or not (identity and identity.confirmed):
             return self._given_store or str(self.home / "parts")
-        beside = str((self.catalog.file or self.home).with_name("parts"))
-        known = [address or beside for address in identity.addresses]
+        known = self._recorded_stores(identity)
         reachable = (
             url for url in (*known, str(self.home / "parts")) if "://" in url or Path(url, "_journal").is_dir()
         )

@@ -1,4 +1,4 @@
-"""SIGKILL at random points, and many writers at once. KILLS=200 runs the full set."""
+"""SIGKILL at random points, and many writers at once. KILLS=200 runs longer, and SEED=1 picks other points."""
 
 import multiprocessing
 import os
@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 import mdh_assets as mdh
+from mdh_tests.store.catalogs import lose
 from mdh_tests.support import parts_on_disk
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("either_hub")]
@@ -64,7 +65,7 @@ def victim(settings, folder, kind, number, ready):
 
 
 def test_kills_lose_nothing_and_need_no_repair(hub):
-    draw, erased = random.Random(0), []
+    draw, erased = random.Random(os.environ.get("SEED", "0")), []
     Path("acknowledged").write_text(f"{pipeline(0).run().label} 0\n")
     began = time.monotonic()
     pipeline(1).run()
@@ -94,6 +95,9 @@ def test_kills_lose_nothing_and_need_no_repair(hub):
     assert "killed" in {attempt.status for attempt in hub.attempts("t")}
     hub.gc(**RETENTION)
     assert len(parts_on_disk()) == hub.verify().parts
+    history = hub.log("t")
+    (hub := lose(hub)).recover(apply=True)
+    assert (hub.log("t"), hub.verify().damage) == (history, [])
 
 
 def writer(settings, folder, number, commits):

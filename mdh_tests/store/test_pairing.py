@@ -174,6 +174,57 @@ def test_a_backups_catalog_put_into_the_hub_is_brought_up_to_date(hub):
     assert hub.write("d", ratings(3)).label == "0.3"
 
 
+def put_the_store_back(backup):
+    shutil.rmtree(".mdh/parts")
+    shutil.copytree(f"{backup}/parts", ".mdh/parts")
+
+
+@pytest.mark.parametrize("is_restored_hub", [False, True])
+@pytest.mark.parametrize("change", ["write", "tag", "erase"])
+def test_a_store_put_back_from_a_backup_keeps_the_newer_catalog(hub, change, is_restored_hub):
+    first = mdh.Hub("backup") if is_restored_hub else hub
+    first.write("d", ratings(1, 1))
+    first.tag(first.write("d", ratings(2, 2)), "prod")
+    first.copy(hub if is_restored_hub else mdh.Hub("backup"))
+    CHANGES[change](hub)
+    expected = hub.log("d")
+    put_the_store_back("backup")
+    assert hub.recover(apply=True).action == "adopt"
+    assert (hub.log("d"), hub.recover().action) == (expected, "none")
+    assert hub.write("d", ratings(4, 4)).label == f"0.{len(expected) + 1}"
+
+
+def test_a_catalog_older_than_the_backup_is_rebuilt_from_its_store(hub):
+    hub.tag(hub.write("d", ratings(1)), "prod")
+    hub.write("d", ratings(2))
+    older = dump(hub)
+    hub.tag("d@0.2", "prod")
+    hub.copy(mdh.Hub("backup"))
+    put_back(hub, older)
+    put_the_store_back("backup")
+    assert (hub.recover(apply=True).action, hub.version("d@prod").label) == ("rebuild", "0.2")
+
+
+def test_recovery_does_not_take_a_backups_store_while_the_hub_has_its_own(hub):
+    hub.write("d", ratings(1))
+    hub.copy(mdh.Hub("backup"))
+    with pytest.raises(mdh.UsageError, match="store is still at"):
+        mdh.Hub(store_url="backup/parts").recover(apply=True)
+    assert mdh.Hub("backup").verify().damage == []
+
+
+def test_a_damaged_entry_can_be_given_up_as_the_message_says(hub):
+    for rating in (1, 2):
+        hub.write("d", ratings(rating))
+    hub.tag("d", "prod")
+    (last := max(Path(".mdh/parts/_journal/entries").iterdir())).write_bytes(b"cut")
+    hub = lose(hub)
+    with pytest.raises(mdh.Damaged, match="delete the files in _journal/entries from that number on"):
+        hub.recover(apply=True)
+    last.unlink()
+    assert "d@0.2" in hub.recover(apply=True).recovered
+
+
 def test_of_two_catalogs_on_one_store_the_second_to_write_is_refused(hub):
     first = mdh.Hub("first", store_url="store")
     first.write("d", ratings(1))
@@ -185,8 +236,10 @@ def test_of_two_catalogs_on_one_store_the_second_to_write_is_refused(hub):
 def test_recovery_never_drops_what_the_catalog_has(hub):
     hub.write("d", ratings(1))
     mdh.Hub("other").write("d", ratings(2))
+    Path(".mdh/parts").rename("aside")
     with pytest.raises(mdh.UsageError, match="has d@0.1, which the store"):
         mdh.Hub(store_url="other/parts").recover(apply=True)
+    Path("aside").rename(".mdh/parts")
     assert hub.read("d").equals(ratings(1))
 
 

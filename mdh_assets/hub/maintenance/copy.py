@@ -7,7 +7,6 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from mdh_assets.core.errors import Damaged, NotFound, UsageError
@@ -17,6 +16,10 @@ from mdh_assets.store.catalog.snapshots import Snapshot
 from mdh_assets.store.storage import Storage
 
 log = logging.getLogger(__name__)
+_UNCHECKED = (
+    " An erasure could not check some of them, so the copy's files at those paths may still hold the person, though "
+    "they are never read. Restore them from the copy and erase again, or else delete them there."
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ def copy(source: Storage, destination: Storage) -> Copied:
             _refuse_loss(db, destination, state)
         copied = 0
         while True:
-            missing = destination.parts.lost(state.snapshot.parts)
+            # A part that an erasure could not check is reported each time, even if the copy has it from before.
+            lost = set(destination.parts.lost(state.snapshot.parts))
+            missing = [part for part in state.snapshot.parts if part in lost or part.unchecked_by]
             log.info("copying %s parts", f"{len(missing):,}")
             damaged = destination.parts.copy_from(source.parts, missing)
             copied += len(missing) - len(damaged)
@@ -91,7 +96,7 @@ def _take(source: Storage) -> _SourceState:
 def _prepare(source: Storage, destination: Storage) -> None:
     """Make sure that the destination has a store of its own, and write nothing if it is another hub."""
     destination.pairing()
-    if _same_place(source, destination):
+    if source.files.is_same_place(destination.files):
         raise UsageError(
             f"The copy would share this hub's store, {source.files.place}, and each hub's clean-up would delete the "
             "other's files. Give it a store of its own. To move just the catalog, name an empty one and run `mdh "
@@ -101,15 +106,6 @@ def _prepare(source: Storage, destination: Storage) -> None:
         if "copy_of" not in facts.every(db) and not snapshots.is_empty(db):
             raise _another_hub(destination)
     destination.prepare_to_write()
-
-
-def _same_place(source: Storage, destination: Storage) -> bool:
-    here, there = source.files, destination.files
-    return (
-        here.place == there.place
-        if here.is_remote or there.is_remote
-        else Path(here.root).resolve() == Path(there.root).resolve()
-    )
 
 
 def _claim(db: Connection, destination: Storage, origin: str) -> None:
@@ -132,7 +128,7 @@ def _refuse_loss(db: Connection, destination: Storage, source: _SourceState) -> 
         raise UsageError(
             f"The copy at {place} has been written to, and updating it would lose that. Copy to an empty place."
         )
-    hub_id, position = json.loads(own.facts.get("copied_from", "[null, 0]"))
+    hub_id, position = own.copied_from
     newer = source.snapshot.lacks(own) or sorted(own.pins - source.snapshot.pins)
     if not newer and hub_id == source.hub_id and position > source.position:
         newer = ["later changes"]
@@ -150,4 +146,5 @@ def _damage(source: Storage, damaged: Sequence[Part]) -> Damaged:
     return Damaged(
         f"Everything was copied except {len(damaged):,} parts that are damaged or missing here, such as "
         f"{source.parts.location(damaged[0])}. They touch {refs}. `mdh verify` lists them all."
+        + (_UNCHECKED if any(part.unchecked_by for part in damaged) else "")
     )

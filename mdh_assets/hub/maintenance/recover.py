@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mdh_assets.core.errors import Damaged, NotFound, UsageError
-from mdh_assets.store.catalog import FORMAT, facts, journal, snapshots
+from mdh_assets.store.catalog import FORMAT, Connection, facts, journal, snapshots
 from mdh_assets.store.catalog.facts import Identity
 from mdh_assets.store.catalog.journal import Position
 from mdh_assets.store.catalog.snapshots import Snapshot
@@ -30,6 +29,7 @@ class Recovery:
         recovered: The versions and erasures that the catalog gains.
         missing_parts: How many parts the catalog lists that the store lacks.
         unknown_files: The store's files that belong to no version. The next `gc` deletes them.
+        left_behind: The store that the hub had until now, if it is still there. No erasure reaches it any more.
     """
 
     action: Literal["rebuild", "adopt", "none"]
@@ -37,6 +37,7 @@ class Recovery:
     recovered: list[str]
     missing_parts: int
     unknown_files: list[str]
+    left_behind: str | None = None
 
 
 class _Replayed(NamedTuple):
@@ -48,11 +49,29 @@ class _Replayed(NamedTuple):
 def recover(storage: Storage, apply: bool) -> Recovery:
     pairing, state = storage.pairing()
     marks = pairing.journal.checkpoints()
-    if marks and not _is_up_to_date(pairing, state):
-        return _rebuild(storage, pairing, marks, apply)
+    left_behind = storage.own_store_elsewhere(state)
+    if left_behind and marks.keys() - {state.paired_id}:
+        raise UsageError(
+            f"This hub's store is still at {left_behind}, and the one at {storage.files.place} belongs to another "
+            "catalog, such as a backup's. Correct or unset MDH_STORE_URL."
+        )
+    is_up_to_date = _is_up_to_date(pairing, state)
+    if marks and not is_up_to_date:
+        # There are several journals if one hub's folder was copied over another's.
+        try:
+            journals = [_replay(pairing.journal, hub_id, position) for hub_id, position in marks.items()]
+        except Damaged as error:
+            raise Damaged(
+                f"{error.public} Put back that file, or the newest catalog. Or else give up that change and all "
+                "later ones, whose labels will then be used again: delete the files in _journal/entries from that "
+                "number on, and recover again."
+            ) from None
+        fullest = max(journals, key=lambda each: len(each.snapshot.history))
+        if not _is_from_a_backup(storage, state, fullest):
+            return _rebuild(storage, pairing, fullest, apply)
     unknown, (missing, total) = sorted(pairing.unknown_files()), pairing.missing_parts()
     at_home = state.identity is not None and pairing.address in state.identity.addresses
-    if marks and at_home:
+    if is_up_to_date and at_home:
         return Recovery("none", storage.files.place, [], missing, unknown)
     if not marks and unknown:
         raise Damaged("\n  ".join([pairing.of_unknown_files(unknown).public, *unknown]))
@@ -68,7 +87,7 @@ def recover(storage: Storage, apply: bool) -> Recovery:
             facts.set_identity(db, Identity(hub_id, _addresses(pairing, state), True))
             journal.require_checkpoint(db)
         pairing.write_checkpoint()
-    return Recovery("adopt", storage.files.place, [], missing, unknown)
+    return Recovery("adopt", storage.files.place, [], missing, unknown, left_behind)
 
 
 def _is_up_to_date(pairing: Pairing, state: CatalogState) -> bool:
@@ -86,21 +105,34 @@ def _addresses(pairing: Pairing, state: CatalogState) -> list[str]:
     return list(dict.fromkeys([pairing.address, *elsewhere]))
 
 
-def _rebuild(storage: Storage, pairing: Pairing, marks: Mapping[str, Position], apply: bool) -> Recovery:
-    own = Snapshot()
+def _is_from_a_backup(storage: Storage, state: CatalogState, replayed: _Replayed) -> bool:
+    """Return whether the store was put back from a copy of the hub, so that the catalog is the newer of the two."""
+    if state.paired_id in (None, replayed.hub_id):
+        return False
+    with storage.catalog.reading() as db:
+        own, stored = snapshots.take(db), replayed.snapshot
+        if own.origin != stored.origin or own.lacks(stored) or _is_unused_copy(db, own, replayed):
+            return False
+    source, number = stored.copied_from
+    return number <= state.positions[-1].number if source == state.paired_id else stored.pins <= own.pins
+
+
+def _is_unused_copy(db: Connection, own: Snapshot, replayed: _Replayed) -> bool:
+    """Return whether the catalog is that of a backup of the store's hub, to which nobody has written."""
+    return own.copied_from[0] == replayed.hub_id and own.facts["state_when_copied"] == snapshots.summary(db)
+
+
+def _rebuild(storage: Storage, pairing: Pairing, replayed: _Replayed, apply: bool) -> Recovery:
+    (hub_id, position, stored), own = replayed, Snapshot()
     with suppress(NotFound), storage.catalog.reading() as db:
-        own = snapshots.take(db)
-    # There are several journals if one hub's folder was copied over another's.
-    journals = (_replay(pairing.journal, hub_id, position) for hub_id, position in marks.items())
-    hub_id, position, stored = max(journals, key=lambda each: len(each.snapshot.history))
-    _refuse_loss(storage, stored, own)
+        own = _refuse_loss(storage, db, replayed)
     found, listed = storage.files.parts(), stored.parts
     missing = sum(found.get(part.path) != part.size for part in listed)
     unknown = sorted(found.keys() - {part.path for part in listed})
     if apply:
         with storage.catalog.exclusively():
             with storage.catalog.writing() as db:
-                _refuse_loss(storage, stored, snapshots.take(db))
+                _refuse_loss(storage, db, replayed)
                 snapshots.put(db, stored)
                 facts.replace_all(db, stored.facts)
                 facts.set_identity(db, Identity(hub_id, [pairing.address], True))
@@ -113,13 +145,20 @@ def _rebuild(storage: Storage, pairing: Pairing, marks: Mapping[str, Position], 
     return Recovery("rebuild", storage.files.place, own.lacks(stored), missing, unknown)
 
 
-def _refuse_loss(storage: Storage, stored: Snapshot, own: Snapshot) -> None:
-    if lost := stored.lacks(own):
+def _refuse_loss(storage: Storage, db: Connection, replayed: _Replayed) -> Snapshot:
+    """Raise if the catalog has anything that a rebuild would drop, and otherwise return what it holds."""
+    own, identity = snapshots.take(db), facts.identity(db)
+    lost = replayed.snapshot.lacks(own)
+    # An older state of the store's own catalog may have a tag that was removed since.
+    if identity and identity.hub_id != replayed.hub_id and not _is_unused_copy(db, own, replayed):
+        lost += sorted(own.pins - replayed.snapshot.pins)
+    if lost:
         raise UsageError(
             f"The catalog at {storage.catalog.place} has {lost[0]}, which the store at {storage.files.place} has no "
             "record of, so rebuilding the catalog from that store would lose it. Check MDH_CATALOG_URL and "
-            "MDH_STORE_URL, or recover into an empty catalog."
+            "MDH_STORE_URL. To give up this catalog, recover into an empty one, and repeat any erasure that it had."
         )
+    return own
 
 
 def _replay(store: StoreJournal, hub_id: str, position: Position) -> _Replayed:

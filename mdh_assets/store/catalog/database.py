@@ -84,7 +84,9 @@ class Database:
                 failure.has_waited = is_silent
                 raise failure from None
             if type(error) is sa.exc.DatabaseError:
-                raise Damaged(f"{cause} It is damaged: restore it from a copy.") from None
+                raise Damaged(
+                    f"{cause} It is damaged: move it away and run `mdh recover`, or restore it from a copy."
+                ) from None
             raise
 
 

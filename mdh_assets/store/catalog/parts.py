@@ -18,7 +18,7 @@ from mdh_assets.store.catalog import datasets, journal
 from mdh_assets.store.catalog import tables as t
 from mdh_assets.store.catalog.connection import Connection, among
 
-_FIELDS = t.parts.c["id", "path", "digest", "rows", "size", "checksum", "footer_checksum"]
+_FIELDS = t.parts.c["id", "path", "digest", "rows", "size", "checksum", "footer_checksum", "unchecked_by"]
 IS_UNUSED = ~sa.exists().where(t.manifest_parts.c.part_id == t.parts.c.id)
 
 
@@ -66,6 +66,13 @@ def add_checksums(db: Connection, checked: Sequence[Part]) -> None:
     """Record the checksums of parts from format 0001, now that their values have matched their digests."""
     facts = [{"part": p.id, "checksum": p.checksum, "footer_checksum": p.footer_checksum} for p in checked]
     db.execute(sa.update(t.parts).where(t.parts.c.id == sa.bindparam("part")), facts)
+
+
+def set_unchecked(db: Connection, hashes: Mapping[Part, Collection[str]]) -> None:
+    """Record, for each part, the erasures that have yet to check it."""
+    if facts := [{"part": part.id, "unchecked_by": " ".join(sorted(own)) or None} for part, own in hashes.items()]:
+        db.execute(sa.update(t.parts).where(t.parts.c.id == sa.bindparam("part")), facts)
+        journal.require_checkpoint(db)
 
 
 def in_use(db: Connection) -> list[Part]:

@@ -50,6 +50,12 @@ class Snapshot:
         readers = {f"a read by {row['name']}" for row in self.rows[t.consumers] if row["name"] not in trained}
         return readers | {f"the tag {row['tag']}" for row in self.rows[t.tags]}
 
+    @property
+    def copied_from(self) -> tuple[str | None, int]:
+        """The id of the hub that this one was last copied from, and how far its journal had got by then."""
+        hub_id, number = json.loads(self.facts.get("copied_from", "[null, 0]"))
+        return hub_id, number
+
     def lacks(self, other: Snapshot) -> list[str]:
         """Return the versions and erasures that the other snapshot has and this one has not."""
         own = self.history

@@ -74,6 +74,7 @@ parts = sa.Table(
     sa.Column("size", sa.BigInteger),
     sa.Column("checksum", sa.Text),
     sa.Column("footer_checksum", sa.Text),
+    sa.Column("unchecked_by", sa.Text),
     _field("claimed_at", UtcTime),
     sa.Index("parts_by_digest", "dataset_id", "digest"),
     sqlite_autoincrement=True,

@@ -27,6 +27,7 @@ T = TypeVar("T")
 # A read checks whole files if they are this small together, or if it takes this share of their columns anyway.
 _SMALL_READ_BYTES, _MOST_COLUMNS = 2**22, 0.25
 _MISSING, _CHANGED = "is missing or has changed size", "does not match its checksum"
+_UNCHECKED = "was unreadable during an erasure, so it may hold the person"
 
 
 class PartStore:
@@ -115,6 +116,7 @@ class PartStore:
             raise self._damage(what, part, _MISSING)
 
         def check_footer(part: Part) -> None:
+            self._refuse_unchecked(part, what)
             if part.footer_checksum:
                 end = self._files.read(part.path, last=checksums.footer_length(part.footer_checksum))
                 if end is None or checksums.of_footer(end) != part.footer_checksum:
@@ -162,6 +164,8 @@ class PartStore:
         data = self._files.read(part.path)
         if data is None or data.size != part.size:
             return "it is missing, or has changed size"
+        if part.unchecked_by:
+            return f"it {_UNCHECKED}; run that `mdh erase` again"
         try:
             table = decoding.from_bytes(data, schema)
         except decoding.DECODING_ERRORS:
@@ -177,11 +181,18 @@ class PartStore:
         data = self._files.read(part.path)
         if data is None or data.size != part.size:
             raise self._damage(what, part, _MISSING)
+        self._refuse_unchecked(part, what)
         if part.checksum is None and self._has_its_digest(part, data, schema):
             return data, checksums.added(part, data)
         if checksums.of_file(data) != part.checksum:
             raise self._damage(what, part, _CHANGED)
         return data, part
+
+    def _refuse_unchecked(self, part: Part, what: str) -> None:
+        if part.unchecked_by:
+            raise Damaged(
+                f"{what} cannot be read: the part {self.location(part)} {_UNCHECKED}. Run that erasure again."
+            )
 
     def _has_its_digest(self, part: Part, data: pa.Buffer, schema: pa.Schema | None) -> bool:
         """Check a part from format 0001, which has no checksum, by its values."""

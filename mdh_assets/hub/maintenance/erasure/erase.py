@@ -16,6 +16,7 @@ from mdh_assets.hub.maintenance import gc
 from mdh_assets.hub.maintenance.erasure import guard as erase_guard
 from mdh_assets.hub.maintenance.erasure import rewrite as erase_rewrite
 from mdh_assets.hub.maintenance.erasure import sources as erase_sources
+from mdh_assets.hub.maintenance.erasure import unchecked
 from mdh_assets.hub.maintenance.erasure.plan import Erased, as_numbers, other_spellings, plan_of
 from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
 from mdh_assets.hub.maintenance.erasure.search import Search
@@ -51,6 +52,7 @@ def erase(storage: Storage, name: str, column: str, value: Any, apply: bool) -> 
                 _register_sources(db, search)
         for search in searches:
             erase_rewrite.rewrite(search)
+            unchecked.record(search.reader, erasure)
             _scrub(search)
         # The store's journal, and files that the catalog does not know, may hold the rows too.
         storage.checkpoint()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -32,7 +33,7 @@ class DatasetReader:
         """Return a part's rows. Those of a damaged part are null, so that the rows after it keep their positions."""
         if part not in self.damaged:
             try:
-                return self.storage.parts.read(schema, [part], self.name, columns)
+                return self.storage.parts.read(schema, [replace(part, unchecked_by=None)], self.name, columns)
             except Damaged:
                 self.damaged.add(part)
         fields = list(schema) if columns is None else [schema.field(name) for name in columns]

@@ -17,6 +17,7 @@ def upgrade() -> None:
     )
     op.add_column("parts", sa.Column("checksum", sa.Text(), nullable=True))
     op.add_column("parts", sa.Column("footer_checksum", sa.Text(), nullable=True))
+    op.add_column("parts", sa.Column("unchecked_by", sa.Text(), nullable=True))
     op.add_column("attempts", sa.Column("git_dirty", sa.Boolean(), nullable=True))
     op.add_column("erasures", sa.Column("stage", sa.Text(), nullable=True))
     if op.get_bind().scalar(sa.text("SELECT count(*) FROM schemas")):
