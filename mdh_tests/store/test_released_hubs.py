@@ -7,6 +7,7 @@ import os
 import tarfile
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import dagster as dg
 import pandas as pd
@@ -81,5 +82,7 @@ if __name__ == "__main__":
         with new.storage.catalog.writing() as db:
             for table in (tables.attempts, tables.retrains):
                 db.execute(sa.update(table).values(host="fixture"))
-        new.storage.catalog.compact([])
+        with mock.patch.object(catalog.Catalog, "place", "fixture"):
+            new.storage.checkpoint()
+        new.storage.catalog.compact()
         made.add("hub", ".")
