@@ -48,7 +48,7 @@ reference: install
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python -r requirements.txt -e .
 	touch $@
 
-BENCHMARKS ?= whole_job formats commands storage history size reading sql steps profile drift diff
+BENCHMARKS ?= whole_job formats commands storage history size checksums reading sql steps profile drift diff
 bench: .venv-mdh/.installed .venv-dagster/.installed .venv-dvc/.installed
 	$(BIN)/python -m compileall -q mdh_assets benchmarks
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
