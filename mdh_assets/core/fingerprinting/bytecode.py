@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from mdh_assets.core.fingerprinting import syntax
+from mdh_assets.core.fingerprinting import strings, syntax
 
 
 def instructions(code: CodeType) -> list[Any]:
@@ -31,6 +31,8 @@ def names(code: CodeType) -> set[syntax.Chain]:
             chain.append(one.argval)
             continue
         found.add(tuple(chain))
+        if one.opname == "LOAD_CONST" and isinstance(one.argval, str):
+            found |= strings.marked_names(one.argval)
         chain = [one.argval] if one.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF") else []
     return found - {()}
 

@@ -21,7 +21,8 @@ from uuid import UUID
 
 from mdh_assets.core.fingerprinting import bytecode, library_values, masking, syntax
 from mdh_assets.core.fingerprinting.modules import Definition, Module
-from mdh_assets.core.fingerprinting.project_code import ProjectCode, Reach
+from mdh_assets.core.fingerprinting.project_code import ProjectCode
+from mdh_assets.core.fingerprinting.reach import Reach
 
 _DIGITS = 32
 # Format 0001 stored fingerprints of bytecode, which were shorter.
@@ -161,7 +162,7 @@ class _Walk:
         definition = module.function(code) if module else None
         if not (module and module.path and definition):
             return self._fileless_function(function, definition)
-        reach = Reach(self._project)
+        reach = Reach(self._project, module)
         reach.add(module, [definition], without=code.co_freevars)
         for name in code.co_freevars:
             statements, is_written_out = module.closure_variable(definition, name)
@@ -198,18 +199,23 @@ class _Walk:
         return found
 
     def _module(self, module: types.ModuleType, chains: Iterable[syntax.Chain]) -> list[Any]:
-        reach = Reach(self._project)
-        for chain in chains if (filename := vars(module).get("__file__")) else ():
-            reach.add_attribute(str(filename), chain)
+        filename = str(vars(module).get("__file__") or "")
+        if not (filename and self._project.owns(filename) and (source := self._project.module(filename))):
+            return [module.__name__]
+        reach = Reach(self._project, source)
+        for chain in chains:
+            reach.add_attribute(filename, chain)
         return reach.lines() or [module.__name__]
 
     def _class(self, kind: type) -> list[Any]:
         module, definitions = self._source_of(kind)
-        reach, parts = Reach(self._project), [self.describe(kind.__bases__)]
+        lines, parts = list[str](), [self.describe(kind.__bases__)]
         if module and definitions:
+            reach = Reach(self._project, module)
             reach.add(module, definitions)
+            lines = reach.lines()
             if "<locals>" not in kind.__qualname__:
-                return [*parts, reach.lines()]
+                return [*parts, lines]
         else:
             self.met_fileless_code = True
         # A class that a function makes can hold that function's arguments. Python's own additions are left out.
@@ -218,7 +224,7 @@ class _Walk:
             for name, member in vars(kind).items()
             if not name.startswith("_") or (inspect.isfunction(member) and _is_written_in(kind, member))
         }
-        return [*parts, kind.__name__, reach.lines(), self._variables(members, ())]
+        return [*parts, kind.__name__, lines, self._variables(members, ())]
 
     def _model(self, model: Any) -> list[Any]:
         """Describe a Pandera model by its rules, and by its source too if its methods may use more of the class."""

@@ -1,4 +1,8 @@
-"""Keeps secrets out of a fingerprint, since a short password can be found from its hash by trying."""
+"""Keeps secrets out of a fingerprint, since a short password can be found from its hash by trying.
+
+`core.secrets` hides more, as it masks one checked URL for people to read. Here the text may be anything, and whatever
+is hidden is an edit that goes unseen, so an option such as `?sort_key=id` must stay.
+"""
 
 from __future__ import annotations
 

@@ -20,11 +20,19 @@ from mdh_assets.core.fingerprinting.syntax import Chain
 
 @dataclass(frozen=True)
 class Import:
-    """One imported name. `level` counts the dots of a relative import."""
+    """One imported name. `level` counts the dots of a relative import.
+
+    `import a.b` gives the name `a`, and `whole` then holds both parts.
+    """
 
     name: str
     level: int
     target: Chain
+    whole: Chain = ()
+
+    def target_of(self, chain: Chain) -> Chain:
+        """Return the full spelling of a chain that starts with this name."""
+        return (*self.target, *(chain if self.name == "*" else chain[1:]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +58,18 @@ class Definition:
     def changes(self) -> set[Chain]:
         return syntax.changed_by(ast.walk(self.node))
 
+    @cached_property
+    def attributes(self) -> set[str]:
+        return {node.attr for node in ast.walk(self.node) if isinstance(node, ast.Attribute)}
+
+    @cached_property
+    def marked(self) -> set[Chain]:
+        return syntax.marked_in(self.node)
+
+    @cached_property
+    def runs_a_given_query(self) -> bool:
+        return syntax.runs_a_given_query(self.node)
+
 
 class Scope:
     """The names of a module or a function, each with the statements that assign it or change it in place."""
@@ -58,7 +78,9 @@ class Scope:
         self.definitions: dict[str, list[Definition]] = defaultdict(list)
         self.imports: dict[str, list[Import]] = defaultdict(list)
         decorated: list[tuple[Chain, Definition]] = []
-        for definition in _statements(body, ()):
+        self.statements = list(_statements(body, ()))
+        self.loops = [node for statement in body for node in syntax.in_scope(statement) if isinstance(node, ast.For)]
+        for definition in self.statements:
             node = definition.node
             for found in _imports(node):
                 self.imports[found.name].append(found)
@@ -71,6 +93,11 @@ class Scope:
         for chain, definition in decorated:
             for name in self._registries(chain):
                 self.definitions[name].append(definition)
+
+    def imports_of(self, name: str) -> list[Import]:
+        """Return the imports that a name may come from."""
+        is_assigned = any(name in syntax.bound_by(found.node) for found in self.definitions.get(name, ()))
+        return self.imports.get(name) or ([] if is_assigned else self.imports.get("*", []))
 
     def _registries(self, decorator: Chain) -> set[str]:
         """Return what a decorator adds its function to, as `@tidy.register` adds it to `tidy`."""
@@ -86,6 +113,8 @@ class Module:
     def __init__(self, tree: ast.Module, path: Path | None) -> None:
         self.path, self.scope = path, Scope(tree.body)
         self.reassigned: set[str] = set()
+        self.inner_imports: dict[str, list[Import]] = defaultdict(list)
+        self.methods: list[tuple[str, syntax.Function]] = []
         self._functions: dict[tuple[int, str], list[Definition]] = defaultdict(list)
         self._classes: dict[str, list[Definition]] = defaultdict(list)
         self._enclosing: dict[ast.AST, tuple[syntax.Function, ...]] = {}
@@ -93,10 +122,13 @@ class Module:
         waiting: list[tuple[ast.AST, str, tuple[syntax.Function, ...]]] = [(tree, "", ())]
         while waiting:
             node, prefix, enclosing = waiting.pop()
+            for found in _imports(node) if enclosing else ():
+                self.inner_imports[found.name].append(found)
             if isinstance(node, ast.Global):
                 self.reassigned.update(node.names)
             elif isinstance(node, ast.ClassDef):
                 self._classes[prefix + node.name].append(Definition(node))
+                self.methods += [(member.name, member) for member in node.body if isinstance(member, ast.FunctionDef)]
                 prefix = f"{prefix}{node.name}."
             elif isinstance(node, syntax.Function):
                 name, first = getattr(node, "name", "<lambda>"), [*getattr(node, "decorator_list", ()), node][0]
@@ -201,7 +233,7 @@ def _imports(node: ast.AST) -> Iterator[Import]:
     if isinstance(node, ast.Import):
         for alias in node.names:
             target = tuple(alias.name.split("."))
-            yield Import(alias.asname, 0, target) if alias.asname else Import(target[0], 0, target[:1])
+            yield Import(alias.asname, 0, target) if alias.asname else Import(target[0], 0, target[:1], target)
     elif isinstance(node, ast.ImportFrom):
         module = node.module.split(".") if node.module else []
         for alias in node.names:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import ast
 import importlib.util
 import inspect
 import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 from mdh_assets.core.fingerprinting import modules
-from mdh_assets.core.fingerprinting.modules import Definition, Import, Module
+from mdh_assets.core.fingerprinting.modules import Import, Module
 from mdh_assets.core.fingerprinting.syntax import Chain
 
 _PRODUCT = Path(__file__).parents[2]
 _MARKERS = ("pyproject.toml", ".git", "workspace.yaml")
+# A module that imports a part of itself would make a chain longer for ever.
+_LONGEST_CHAIN = 20
 
 
 class ProjectCode:
@@ -30,6 +30,8 @@ class ProjectCode:
         self._folder, self._package = _caller()
         self._modules: dict[str, Module | None] = {}
         self._places: dict[str, list[Path]] = {}
+        self._declaring = _declaring_files()
+        self._imported: dict[Module, tuple[Module, ...]] = {}
 
     def owns(self, filename: str) -> bool:
         """Return whether a file is the project's. The package that declares a pipeline is, even once installed."""
@@ -71,86 +73,45 @@ class ProjectCode:
             self._places[package] = [Path(place.removesuffix(".py")) for place in own]
         return self._places[package]
 
+    def imported_with(self, module: Module) -> tuple[Module, ...]:
+        """Return a module, the modules that are declaring the pipeline, and all of the project that they import."""
+        if module not in self._imported:
+            found = dict.fromkeys([module, *filter(None, map(self.module, filter(self.owns, self._declaring)))])
+            for one in (waiting := list(found)):
+                for imported in (imported for same_name in one.scope.imports.values() for imported in same_name):
+                    for other, _ in self.follow(one, imported, imported.whole or imported.target):
+                        if other not in found:
+                            found[other] = None
+                            waiting.append(other)
+            self._imported[module] = tuple(found)
+        return self._imported[module]
 
-class Reach:
-    """Collects the definitions that some code uses, directly or through others, in any module of the project."""
-
-    def __init__(self, project: ProjectCode) -> None:
-        self._project = project
-        self._seen: set[tuple[Module, Chain]] = set()
-        self._waiting: list[tuple[Module, Chain]] = []
-        self._definitions: set[Definition] = set()
-        self._lines: set[str] = set()
-
-    def add(self, module: Module, definitions: Iterable[Definition], without: Iterable[str] = ()) -> None:
-        """Add definitions and what they use, apart from the names in `without`."""
-        skipped = set(without)
-        for definition in definitions:
-            if definition in self._definitions:
-                continue
-            self._definitions.add(definition)
-            for chain in definition.uses:
-                for found in definition.imports:
-                    self._follow(module, found, chain)
-                if chain[0] not in skipped:
-                    self._waiting.append((module, chain))
-
-    def add_attribute(self, filename: str, chain: Chain) -> None:
-        """Add what a chain of attributes names in the module of this file."""
-        path = Path(filename)
-        self._enter(path.parent if path.name == "__init__.py" else path.with_suffix(""), chain)
-
-    def lines(self) -> list[str]:
-        """Return one line for each definition and each import that is reached."""
-        while self._waiting:
-            if (wanted := self._waiting.pop()) not in self._seen:
-                self._seen.add(wanted)
-                self._look_up(*wanted)
-        return sorted({*self._lines, *(definition.digest for definition in self._definitions)})
-
-    def overridden(self, module: Module, namespace: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the module's constants that were given another value from outside, as `settings.LIMIT = 4` does."""
-        names = {chain[0] for owner, chain in self._seen if owner is module and chain[0].isupper()}
-        found = {}
-        for name in names.intersection(namespace) - module.reassigned:
-            match [definition.node for definition in module.scope.definitions.get(name, ())]:
-                case [ast.Assign(value=ast.Constant(value=written)) | ast.AnnAssign(value=ast.Constant(value=written))]:
-                    if type(namespace[name]) is not type(written) or namespace[name] == written:
-                        continue
-                    if not any(chain[-1] == name for one in self._definitions for chain in one.changes):
-                        found[name] = namespace[name]
+    def resolve(self, module: Module, chain: Chain) -> list[tuple[Module, Chain]]:
+        """Return a name as its own module spells it, and as each module that it is imported from does."""
+        found = [(module, chain)] if chain else []
+        for owner, spelt in found:
+            for imported in (*owner.scope.imports_of(spelt[0]), *owner.inner_imports.get(spelt[0], ())):
+                for other, rest in self.follow(owner, imported, imported.target_of(spelt)):
+                    if rest and len(rest) <= _LONGEST_CHAIN and (other, rest) not in found:
+                        found.append((other, rest))
         return found
 
-    def _look_up(self, module: Module, chain: Chain) -> None:
-        name, scope = chain[0], module.scope
-        definitions = scope.definitions.get(name, [])
-        self.add(module, definitions)
-        if len(definitions) > 1:
-            self._lines.add(" then ".join(definition.digest for definition in definitions))
-        for found in scope.imports.get(name) or ([] if definitions else scope.imports.get("*", [])):
-            self._follow(module, found, chain)
+    def follow(self, module: Module, imported: Import, target: Chain) -> Iterator[tuple[Module, Chain]]:
+        """Yield each module along the target of an import, with the part of the target that is left there."""
+        if not imported.level:
+            for place in self.places(target[0]):
+                yield from self.enter(place, target[1:])
+        elif module.path and imported.level <= len(module.path.parents):
+            yield from self.enter(module.path.parents[imported.level - 1], target)
 
-    def _follow(self, module: Module, found: Import, chain: Chain) -> None:
-        if found.name not in (chain[0], "*"):
-            return
-        target = (*found.target, *(chain if found.name == "*" else chain[1:]))
-        if found.name != "*":
-            self._lines.add(f"{found.name} is {'.'.join(found.target)}")
-        if not found.level:
-            for place in self._project.places(target[0]):
-                self._enter(place, target[1:])
-        elif module.path and found.level <= len(module.path.parents):
-            self._enter(module.path.parents[found.level - 1], target)
-
-    def _enter(self, place: Path, chain: Chain) -> None:
-        """Follow a chain from a module or a package. A module that is used as a whole counts with all its names."""
+    def enter(self, place: Path, chain: Chain) -> Iterator[tuple[Module, Chain]]:
+        """Yield each module along a chain that starts at a module or a package, with what is left of the chain."""
         for filename in (f"{place}{os.sep}__init__.py", f"{place}.py"):
-            if self._project.owns(filename) and (module := self._project.module(filename)):
-                chains = [chain] if chain else [(name,) for name in (*module.scope.definitions, *module.scope.imports)]
-                self._waiting += [(module, wanted) for wanted in chains]
+            if self.owns(filename) and (module := self.module(filename)):
+                yield module, chain
                 break
         if chain and os.path.isdir(place):  # noqa: PTH112
-            self._enter(place / chain[0], chain[1:])
+            yield from self.enter(place / chain[0], chain[1:])
 
 
 @cache
@@ -179,3 +140,14 @@ def _caller() -> tuple[Path, str | None]:
     path = Path(os.path.abspath(frame.f_code.co_filename))  # noqa: PTH100
     top = path.parents[package.count(".")] if package and package.count(".") < len(path.parents) else path
     return path.parent, None if top == _PRODUCT else f"{top}{os.sep}"
+
+
+def _declaring_files() -> list[str]:
+    """Return the files of the code that has called this package, and of the modules that are being imported."""
+    found, frame = list[str](), inspect.currentframe()
+    while frame:
+        name = frame.f_code.co_filename
+        if frame.f_code.co_name == "<module>" or not (found or _is_library(name)):
+            found.append(name)
+        frame = frame.f_back
+    return [os.path.abspath(name) for name in found if os.path.isfile(name)]  # noqa: PTH100, PTH113

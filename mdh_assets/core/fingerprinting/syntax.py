@@ -6,7 +6,7 @@ import ast
 import itertools
 from collections.abc import Iterable, Iterator
 
-from mdh_assets.core.fingerprinting import masking
+from mdh_assets.core.fingerprinting import masking, strings
 
 # A name and the attributes that follow it: `helpers.text.tidy` is ("helpers", "text", "tidy").
 Chain = tuple[str, ...]
@@ -16,6 +16,7 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 MUTATORS = frozenset(
     {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "sort", "update"}
 )
+_EVALUATORS = (("eval",), ("exec",), ("pd", "eval"), ("pandas", "eval"), ("duckdb", "sql"), ("duckdb", "query"))
 _LAYOUT = ("ctx", "kind", "type_comment", "simple")
 
 
@@ -83,6 +84,8 @@ def uses(node: ast.AST) -> set[Chain]:
     """Return the names that a piece of code takes from outside itself, or from its own imports."""
     if isinstance(node, ast.Name | ast.Attribute) and (chain := chain_of(node)):
         return {chain} if isinstance(node.ctx, ast.Load) else {chain[:-1]} - {()}
+    if isinstance(node, ast.Constant) or _is_remark(node):
+        return marked_in(node)
     outside: list[ast.AST] = list(ast.iter_child_nodes(node))
     inside: list[ast.AST] = []
     own: set[str] = set()
@@ -95,7 +98,34 @@ def uses(node: ast.AST) -> set[Chain]:
     elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
         return {(node.target.id,), *uses(node.value)}
     found = {chain for child in inside for chain in uses(child) if chain[0] not in own}
-    return found.union(*map(uses, outside))
+    return found.union(_evaluated_by(node), *map(uses, outside))
+
+
+def marked_in(node: ast.AST) -> set[Chain]:
+    """Return the names that some code's strings mark with `@`, apart from the queries that it runs in place."""
+    if isinstance(node, ast.Constant):
+        return strings.marked_names(node.value) if isinstance(node.value, str) else set()
+    children = () if _is_remark(node) else ast.iter_child_nodes(node)
+    return set[Chain]().union(*(marked_in(child) for child in children if child not in _queries_of(node)))
+
+
+def _evaluated_by(node: ast.AST) -> set[Chain]:
+    """Return the words of a string in which any word may be a variable, as in `pd.eval("df.id < LIMIT")`."""
+    if not (isinstance(node, ast.Call) and node.args and chain_of(node.func) in _EVALUATORS):
+        return set()
+    texts = (part.value for part in ast.walk(node.args[0]) if isinstance(part, ast.Constant))
+    return {chain for text in texts if isinstance(text, str) for chain in strings.all_names(text)}
+
+
+def runs_a_given_query(code: ast.AST) -> bool:
+    """Return whether a piece of code calls `query` or `eval` with a string that is written elsewhere."""
+    return any(not isinstance(query, ast.Constant) for node in ast.walk(code) for query in _queries_of(node))
+
+
+def _queries_of(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in ("query", "eval"):
+        return node.args[:1] or [keyword.value for keyword in node.keywords if keyword.arg == "expr"]
+    return []
 
 
 def local_names(function: Function) -> set[str]:
@@ -103,8 +133,35 @@ def local_names(function: Function) -> set[str]:
     body = function.body if isinstance(function.body, list) else [function.body]
     nodes = [node for statement in body for node in in_scope(statement)]
     shared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
-    parameters = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
-    return parameters.union(*map(bound_by, body)) - shared
+    return parameters(function).union(*map(bound_by, body)) - shared
+
+
+def parameters(function: Function) -> set[str]:
+    return {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
+
+
+def executed(code: ast.AST) -> Iterator[ast.AST]:
+    """Yield the nodes that run when a piece of code does. The body of a function that it defines does not run."""
+    waiting = [code]
+    while waiting:
+        yield (node := waiting.pop())
+        if isinstance(node, Function):
+            waiting += [node.args, *getattr(node, "decorator_list", ())]
+        else:
+            waiting += ast.iter_child_nodes(node)
+
+
+def run_by(function: Function) -> list[ast.AST]:
+    """Return the nodes that run when a function is called, with those of the inner functions that it calls."""
+    body = function.body if isinstance(function.body, list) else [function.body]
+    nodes = [node for statement in body for node in executed(statement)]
+    called = {chain_of(node.func) for node in nodes if isinstance(node, ast.Call)}
+    inner = [node for node in nodes if isinstance(node, ast.FunctionDef) and (node.name,) in called]
+    return nodes + [node for one in inner for node in run_by(one)]
+
+
+def inner_functions(function: Function) -> list[Function]:
+    return [node for node in run_by(function) if isinstance(node, Function)]
 
 
 def in_scope(node: ast.AST) -> Iterator[ast.AST]:
