@@ -189,7 +189,9 @@ class Retrain:
             return
         try:
             self.action(decision.version)
-        except Exception as error:
+        except BaseException as error:
+            if not functions.is_failure(error):
+                raise
             name = functions.name_of(self.action)
             raise StepError(f"The action {name!r} {functions.describe_failure(error)}.", str(error)) from error
 

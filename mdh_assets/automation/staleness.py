@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from mdh_assets.core import functions
 from mdh_assets.core.errors import NotFound
 from mdh_assets.core.fingerprinting import fingerprint
 from mdh_assets.core.records import Version, stable_metadata
@@ -70,7 +71,9 @@ def _watched(pipeline: Pipeline) -> list[str]:
 
 def _tokens(pipeline: Pipeline, storage: Storage, keys: Sequence[str]) -> list[str | None]:
     if not pipeline.source.inputs:
-        return [pipeline.source.probe(ReadRequest(partition=pipeline.spec.partitioning.partition(key))) for key in keys]
+        requests = [ReadRequest(partition=pipeline.spec.partitioning.partition(key)) for key in keys]
+        with functions.calling(f"The source of {pipeline.name}"):
+            return [pipeline.source.probe(request) for request in requests]
     try:
         inputs = [reading.for_run(storage, wanted.ref, None) for wanted in pipeline.source.inputs.values()]
     except NotFound:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from mdh_assets.cli import output
+from mdh_assets.core import functions
 from mdh_assets.core.errors import MdhError
 from mdh_assets.core.records import CheckResult, Counts
 from mdh_assets.hub import Hub
@@ -65,7 +66,8 @@ def run(
 
 def _try(hub: Hub, pipeline: Pipeline, key: str, force: bool) -> Result:
     try:
-        found = pipeline.dry_run(hub, partition=key, force=force)
+        with functions.calling(pipeline.name):
+            found = pipeline.dry_run(hub, partition=key, force=force)
     except MdhError as error:
         failure = CheckResult("run", False, error.public, private=error.private)
         return Result(pipeline.name, key or None, "failed", None, None, [failure])

@@ -53,7 +53,9 @@ class CodeLocation:
             return _import_file(Path(self.file)) if self.file else importlib.import_module(str(self.module))
         except MdhError:
             raise
-        except Exception as error:
+        except BaseException as error:
+            if not functions.is_failure(error):
+                raise
             raise UsageError(
                 f"Loading {self.file or self.module} {functions.describe_failure(error)}: {error}"
             ) from None

@@ -1,4 +1,4 @@
-"""How messages refer to users' functions: by their names, and by the line at which they raised."""
+"""What counts as a failure of users' functions, and how messages refer to them: by name, and by the line."""
 
 from __future__ import annotations
 
@@ -7,9 +7,16 @@ import inspect
 import re
 import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from mdh_assets.core.errors import MdhError, StepError
+
+
+class Terminated(SystemExit):
+    """The exit that this package raises when a signal asks the process to end."""
 
 
 def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,6 +39,22 @@ def summary_of(function: Callable[..., Any]) -> str:
 def identifier(text: str) -> str:
     """Return the text with only the characters that Dagster allows in the name of an op or a check."""
     return re.sub(r"[^A-Za-z0-9_]", "_", text)
+
+
+def is_failure(error: BaseException) -> bool:
+    """Return whether code has failed, as it has if it calls `sys.exit`, and was not interrupted from outside."""
+    return isinstance(error, Exception | SystemExit) and not isinstance(error, Terminated)
+
+
+@contextmanager
+def calling(subject: str) -> Iterator[None]:
+    """Turn a failure of the user's code into a `StepError` whose text is private. An `MdhError` is left as it is."""
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(error, MdhError) or not is_failure(error):
+            raise
+        raise StepError(f"{subject} {describe_failure(error)}.", f"{type(error).__name__}: {error}") from error
 
 
 def describe_failure(error: BaseException) -> str:

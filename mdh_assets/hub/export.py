@@ -23,6 +23,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from mdh_assets.core.errors import UsageError
+from mdh_assets.core.functions import Terminated
 from mdh_assets.core.records import Part, Version
 from mdh_assets.hub import reading
 from mdh_assets.store.parts.encoding import parquet_options
@@ -60,7 +61,7 @@ def _unwinding_on_signals() -> Iterator[None]:
     def unwind(number: int, _: object) -> None:
         received.append(number)
         if len(received) == 1:
-            raise SystemExit(128 + number)
+            raise Terminated(128 + number)
 
     is_main = threading.current_thread() is threading.main_thread()
     endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]

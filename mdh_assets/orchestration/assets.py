@@ -132,7 +132,9 @@ def _materialize(pipeline: Pipeline, context: dg.AssetExecutionContext) -> Itera
         failure, has_waited = reporting.failure(error, pipeline.name), error.has_waited
     except (dg.Failure, dg.RetryRequested):
         raise
-    except Exception as error:
+    except BaseException as error:
+        if not functions.is_failure(error):
+            raise
         # The text of any other error may quote a cell. The attempt has recorded it.
         unexpected = MdhError(f"{spec} {functions.describe_failure(error)}.", str(error))
         failure = reporting.failure(unexpected, pipeline.name)

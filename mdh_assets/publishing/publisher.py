@@ -246,7 +246,7 @@ def begin(storage: Storage, spec: AttemptSpec) -> Iterator[Publisher]:
             yield attempt
     except BaseException as error:
         status: Status = (
-            "rejected" if isinstance(error, Rejected) else "failed" if isinstance(error, Exception) else "killed"
+            "rejected" if isinstance(error, Rejected) else "failed" if functions.is_failure(error) else "killed"
         )
         known = (
             error

@@ -74,7 +74,9 @@ class Function(Source):
             raise Unavailable(
                 f"The source function {name!r} {functions.describe_failure(error)}.", str(error)
             ) from error
-        except Exception as error:
+        except BaseException as error:
+            if not functions.is_failure(error):
+                raise
             raise StepError(
                 f"The source function {name!r} {functions.describe_failure(error)}.", f"{type(error).__name__}: {error}"
             ) from error

@@ -70,7 +70,9 @@ def _run_step(step: Step, frame: pd.DataFrame, earlier: Sequence[StepCount]) -> 
     except MdhError as error:
         public, private = loggable.split(error.public, error.private, columns)
         raise StepError(f"The step {name!r} failed{f': {public}' if public else '.'}", private) from error
-    except Exception as error:
+    except BaseException as error:
+        if not functions.is_failure(error):
+            raise
         given = f"It was given {len(columns):,} column{'' if len(columns) == 1 else 's'}"
         if empty:
             emptied_by = next((count.name for count in earlier if count.rows_in and not count.rows_out), None)

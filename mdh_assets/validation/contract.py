@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandera.engines.pandas_engine import PydanticModel
 
+from mdh_assets.core import functions
 from mdh_assets.core.errors import UsageError
 from mdh_assets.parsing.declared_type import DeclaredType
 from mdh_assets.profiling import loggable
@@ -240,7 +241,9 @@ def _run(violations: Violations, check: Any, frame: pd.DataFrame, column: str | 
         result = check(frame.copy(deep=False), column) if column is None or check.groupby else check(frame[column])
         if result.check_passed:
             return
-    except Exception as error:
+    except BaseException as error:
+        if not functions.is_failure(error):
+            raise
         violations.raised.append(f"the check {rule!r} raised {type(error).__name__}")
         violations.private.append(f"{rule}: {error}")
         return

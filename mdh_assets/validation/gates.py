@@ -82,7 +82,9 @@ class Gate:
             raise
         except MdhError as error:
             return CheckResult(self.name, False, error.public, blocking, private=error.private)
-        except Exception as error:
+        except BaseException as error:
+            if not functions.is_failure(error):
+                raise
             return CheckResult(
                 self.name, False, f"the gate {functions.describe_failure(error)}", blocking, private=str(error)
             )

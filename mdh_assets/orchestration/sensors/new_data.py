@@ -84,7 +84,7 @@ def _tick(pipeline: Pipeline, hub: Hub, context: Any) -> dg.SensorResult:
         request = ReadRequest(partition=pipeline.spec.partitioning.partition(state.partition or UNPARTITIONED))
         if len(requests) == _RUNS_A_TICK:
             skipped["it waits for the next tick"] += 1
-        elif pipeline.source.is_arriving(request, now - pending[trigger], pipeline.spec.poll_seconds):
+        elif _is_arriving(pipeline, request, now - pending[trigger]):
             skipped["a file may still be arriving"] += 1
         elif key := triggers.next_run_key(
             context.instance, trigger, pipeline.spec.poll_seconds, partial(_is_dead, hub)
@@ -98,6 +98,11 @@ def _tick(pipeline: Pipeline, hub: Hub, context: Any) -> dg.SensorResult:
     ]
     skip_reason = None if requests else "; ".join(reasons) or "there are no partitions yet"
     return dg.SensorResult(run_requests=requests, skip_reason=skip_reason, cursor=json.dumps(pending))
+
+
+def _is_arriving(pipeline: Pipeline, request: ReadRequest, unchanged_for: float) -> bool:
+    with functions.calling(f"The source of {pipeline.name}"):
+        return pipeline.source.is_arriving(request, unchanged_for, pipeline.spec.poll_seconds)
 
 
 def _is_dead(hub: Hub, run: dg.RunRecord) -> bool:
