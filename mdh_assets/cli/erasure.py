@@ -55,5 +55,11 @@ def _show(done: Erased, column: str, apply: bool) -> None:
             f"Not cleared, as the column {column!r} is missing, has other values or cannot be read: "
             f"{', '.join(done.not_cleared)}"
         )
+    if done.other_columns:
+        output.say(
+            f"The value is also in, or names, these columns: {', '.join(map(repr, done.other_columns))}. If those rows "
+            "are the person's, erase by that column too. Otherwise correct the source, run again, and expire the old "
+            "versions with `mdh gc`."
+        )
     if not apply:
         output.say("Nothing was changed. Add --apply to do it.")

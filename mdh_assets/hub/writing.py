@@ -13,6 +13,7 @@ from mdh_assets.core.records import (
 from mdh_assets.core.refs import check_name
 from mdh_assets.hub import reading
 from mdh_assets.hub.maintenance.erasure import guard as erase_guard
+from mdh_assets.hub.maintenance.erasure import screen
 from mdh_assets.parsing.coercer import Coercer
 from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.publishing import erased, publisher
@@ -55,7 +56,8 @@ def write(
     with erase_guard.begin(storage, spec) as attempt:
         erase_guard.note_inputs(attempt, "validated", inputs)
         raw = data.read(ReadRequest(contract.names)) if isinstance(data, Source) else data
-        raw = erased.remove_from_source(erased.after_steps(erased.of_dataset(storage, spec.name)), raw)
+        erasures = erased.after_steps(erased.of_dataset(storage, spec.name))
+        raw = screen.without_strays(storage, spec, erasures, erased.remove_from_source(erasures, raw))
         attempt.origins = raw.origins
         rows = RowTracker.open(Coercer(contract, options), raw.table, raw.origins).cleaned()
         return attempt.publish(attempt.validate(rows, contract, all_gates), version_spec)

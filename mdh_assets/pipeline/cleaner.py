@@ -35,22 +35,30 @@ class Cleaner:
             raise outcome
         return outcome or screen.after_steps(self._stored.erasures, self._type_and_transform(raw))
 
-    def without_erased(self, source_rows: Extract, will_clean: bool) -> Extract:
+    def without_erased(self, source_rows: Extract) -> Extract:
         """Return the rows to store as raw. A step may rename or compute a person's id, so this may run the steps."""
+        if not (erasures := self._stored.erasures):
+            return source_rows
+        raw = self._without_named(source_rows)
+        cleaned = self._outcome.table if isinstance(self._outcome, RowTracker) else None
+        if (kept := screen.without_strays(self._stored.storage, self._stored.spec, erasures, raw, cleaned)) is not raw:
+            self._outcome = None
+        return kept
+
+    def _without_named(self, source_rows: Extract) -> Extract:
         erasures, steps = self._stored.erasures, self._pipeline.steps
         applying = erased.before_steps(erasures) if steps else erased.after_steps(erasures)
         by_name = erased.remove_from_source(applying, source_rows)
-        if not (erasures and steps):
-            return by_name
-        names_are_enough = screen.names_are_enough(erasures, source_rows)
-        if names_are_enough and not will_clean and not any(erasure.stage for erasure in erasures):
+        if not steps:
             return by_name
         try:
             raw, self._outcome = screen.through_steps(erasures, source_rows, by_name, self._type_and_transform)
         except Exception as error:
             # Raw shows why the steps failed, but it is kept only if it is known to be free of erased people.
-            if not names_are_enough:
-                raise
+            if not screen.names_are_enough(erasures, source_rows) or screen.may_be_continued(
+                erasures, source_rows, by_name
+            ):
+                raise screen.without_cells(error) from error.__cause__
             raw, self._outcome = by_name, error
         return raw
 

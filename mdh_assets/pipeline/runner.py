@@ -47,7 +47,7 @@ class Runner:
             writer, cleaned = StageWriter(pipeline, attempt, thread), None
 
             if "raw" in stages:
-                raw, inputs = self._read(attempt, will_clean="cleaned" in stages)
+                raw, inputs = self._read(attempt)
                 writer.store_raw(raw.table, inputs)
             elif "cleaned" in stages:
                 erase_guard.refuse_stored_rows(attempt)
@@ -74,7 +74,7 @@ class Runner:
     def dry_run(self) -> DryRunResult:
         """Check the source's rows, and store nothing."""
         pipeline, attempt = self._pipeline, DryRun(self._storage, self._spec)
-        raw, _ = self._read(attempt, will_clean=True)
+        raw, _ = self._read(attempt)
         attempt.source_checks = (source_check.compare_with_last(self._storage, self._spec, raw.table),)
         rows = self._cleaner.clean(raw)
         structure = {name: value for stage in STAGES for name, value in pipeline.structure(stage).items()}
@@ -88,7 +88,7 @@ class Runner:
         validated = attempt.validate(rows, pipeline.contract, pipeline.gates)
         return attempt.try_publishing(validated, version_spec_after(pipeline, "validated", output))
 
-    def _read(self, attempt: Publisher, will_clean: bool) -> tuple[Extract, list[Version]]:
+    def _read(self, attempt: Publisher) -> tuple[Extract, list[Version]]:
         """Return the source's rows, less those of erased people, and the versions of the datasets that it read."""
         source, partitioning, spec = self._pipeline.source, self._pipeline.partitioning, self._spec
         log.info("%s: reading %s", spec, source.describe())
@@ -110,6 +110,6 @@ class Runner:
         raw = source.read(ReadRequest(self._pipeline.contract.names, partition, tables, self.stored.raw_if_any))
         # The attempt records the token of what was really read, which staleness compares with the next probe's.
         attempt.token = raw.token or attempt.token
-        raw = self._cleaner.without_erased(raw, will_clean)
+        raw = self._cleaner.without_erased(raw)
         attempt.origins = raw.origins
         return raw, inputs

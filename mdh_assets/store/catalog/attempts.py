@@ -80,13 +80,15 @@ def end(db: Connection, attempt_id: int, status: Status, checks: Sequence[CheckR
     if error:
         facts |= {"error": error.public, "private": error.private, "transient": error.retry_can_help}
     dataset = db.execute(sa.select(t.attempts.c.dataset_id).filter_by(id=attempt_id)).scalar_one()
-    if erasures.is_overtaken(db, dataset, attempt_id):
+    if is_overtaken := erasures.is_overtaken(db, dataset, attempt_id):
         # The private texts may quote the rows that were erased meanwhile.
         facts["private"], checks = None, [replace(check, private="") for check in checks]
     db.execute(sa.update(t.attempts).filter_by(id=attempt_id).values(**facts))
     db.execute(sa.delete(t.checks).filter_by(attempt_id=attempt_id))
     if rows := [asdict(check) | {"attempt_id": attempt_id, "position": at} for at, check in enumerate(checks)]:
         db.execute(sa.insert(t.checks), rows)
+    if is_overtaken:
+        erasures.clear_gate_messages(db, t.attempts.c.id == attempt_id)
 
 
 def has_ended(db: Connection, attempt_id: int) -> bool:

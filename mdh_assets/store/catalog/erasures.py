@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from mdh_assets.core.errors import Unavailable
-from mdh_assets.core.records import UNPARTITIONED, Counts, Version
+from mdh_assets.core.records import SOURCE_CHECK, UNPARTITIONED, Counts, Version
 from mdh_assets.core.refs import Stage
 from mdh_assets.store.catalog import datasets, manifests
 from mdh_assets.store.catalog import tables as t
@@ -20,6 +20,8 @@ from mdh_assets.store.catalog.manifests import Manifest
 from mdh_assets.tables import concatenation, digest
 
 _OVERTAKEN = "Rows were erased while this run was under way, so it stored nothing more. Run again."
+_CLEARED = "Its message was cleared by an erasure."
+_BUILT_IN_CHECKS = ("contract", "fits_history", "max_drift", SOURCE_CHECK)
 
 
 class StoredErasure(NamedTuple):
@@ -103,6 +105,11 @@ def finish(db: Connection, dataset: int, asked_at: Collection[datetime]) -> None
     db.execute(own.values(done_at=datetime.now(UTC)))
 
 
+def finished(db: Connection, dataset: int) -> set[int]:
+    e = t.erasures.c
+    return set(db.scalars(sa.select(e.id).where(e.dataset_id == dataset, e.done_at.is_not(None))))
+
+
 def unfinished(db: Connection) -> dict[str, datetime]:
     """Return, for each dataset that has an unfinished erasure, when the oldest of those was asked for."""
     e, name = t.erasures.c, t.datasets.c.name
@@ -152,6 +159,12 @@ def holders(db: Connection, dataset: int) -> list[Holder]:
         .where(t.attachments.c.kind != "trace")
     )
     return [Holder._make(row) for query in (in_stages, in_rejects) for row in db.execute(query)]
+
+
+def passed_attempts(db: Connection, dataset: int) -> set[int]:
+    """Return the attempts on the dataset whose rows passed their checks."""
+    a = t.attempts.c
+    return set(db.scalars(sa.select(a.id).where(a.dataset_id == dataset, a.status.in_(["published", "unchanged"]))))
 
 
 def cleanings(db: Connection, dataset: int) -> list[Cleaning]:
@@ -279,15 +292,64 @@ class _MergedSchemas:
         return self._merged_id
 
 
+def clear_gate_messages(db: Connection, which: sa.ColumnElement[bool]) -> None:
+    """Clear what the user's own gates said in these attempts. Unlike the built-in gates, they record no figures."""
+    a, c = t.attempts.c, t.checks.c
+    query = sa.select(t.checks).join(t.attempts).where(which, c.name.not_in(_BUILT_IN_CHECKS), c.summary != _CLEARED)
+    for check in db.execute(query).all():
+        if check.summary and not check.figures:
+            own = sa.update(t.checks).filter_by(attempt_id=check.attempt_id, position=check.position)
+            db.execute(own.values(summary=_CLEARED))
+            # The error of a rejected attempt repeats the message.
+            if not check.passed and (error := db.scalar(sa.select(a.error).filter_by(id=check.attempt_id))):
+                error = error.replace(f"{check.name}: {check.summary}", f"{check.name}: {_CLEARED}")
+                db.execute(sa.update(t.attempts).filter_by(id=check.attempt_id).values(error=error))
+
+
+def redact(db: Connection, dataset: int, redacted: Callable[[str], str]) -> None:
+    """Rewrite the texts about a dataset that may quote a cell or the name of a column."""
+
+    def within(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: within(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(within, value))
+        return redacted(value) if isinstance(value, str) else value
+
+    def in_figures(figures: dict[str, Any]) -> dict[str, Any]:
+        """The keys of a figure, such as the rules that rows broke, may be names too."""
+        return {
+            name: {redacted(key): each for key, each in value.items()} if isinstance(value, dict) else value
+            for name, value in within(figures).items()
+        }
+
+    attempt_ids, version_ids = (sa.select(each.c.id).filter_by(dataset_id=dataset) for each in (t.attempts, t.versions))
+    for table, own, names in (
+        (t.attempts, t.attempts.c.dataset_id == dataset, ["error"]),
+        (t.checks, t.checks.c.attempt_id.in_(attempt_ids), ["summary", "figures"]),
+        (t.versions, t.versions.c.dataset_id == dataset, ["cause", "message"]),
+        (t.consumers, t.consumers.c.version_id.in_(version_ids), ["columns"]),
+        (t.retrains, t.retrains.c.version_id.in_(version_ids), ["reason", "error"]),
+    ):
+        keys = list(table.primary_key)
+        for row in db.execute(sa.select(*keys, *table.c[tuple(names)]).where(own)).mappings().all():
+            new = {name: (in_figures if name == "figures" else within)(row[name]) for name in names}
+            if changed := {name: value for name, value in new.items() if value != row[name]}:
+                db.execute(sa.update(table).where(*(key == row[key] for key in keys)).values(**changed))
+
+
 def clear_quotes(db: Connection, dataset: int) -> None:
-    """Remove what may quote a dataset's cells: the private text of errors and checks, and unused schemas."""
+    """Remove what may quote a dataset's cells: the private text of errors, gates' messages, and unused schemas."""
     own = sa.select(t.attempts.c.id).filter_by(dataset_id=dataset)
     db.execute(sa.update(t.attempts).filter_by(dataset_id=dataset).values(private=None))
     db.execute(sa.update(t.checks).where(t.checks.c.attempt_id.in_(own)).values(private=""))
+    clear_gate_messages(db, t.attempts.c.dataset_id == dataset)
     used = sa.union(sa.select(t.manifests.c.schema_id), sa.select(t.versions.c.schema_id))
     db.execute(sa.delete(t.schemas).where(t.schemas.c.id.not_in(used)))
 
 
 def compact(catalog: Catalog) -> None:
     """Rewrite the tables that may have quoted cells, so that the database's own files keep no trace of them."""
-    catalog.compact([t.manifests, t.profiles, t.schemas, t.attempts, t.checks, t.journal])
+    catalog.compact(
+        [t.manifests, t.profiles, t.schemas, t.attempts, t.checks, t.versions, t.consumers, t.retrains, t.journal]
+    )

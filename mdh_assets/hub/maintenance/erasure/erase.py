@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +14,7 @@ from mdh_assets.core.names import fold
 from mdh_assets.core.refs import check_name
 from mdh_assets.hub.maintenance import gc
 from mdh_assets.hub.maintenance.erasure import guard as erase_guard
+from mdh_assets.hub.maintenance.erasure import quotes, strays
 from mdh_assets.hub.maintenance.erasure import rewrite as erase_rewrite
 from mdh_assets.hub.maintenance.erasure import sources as erase_sources
 from mdh_assets.hub.maintenance.erasure.plan import Erased, as_numbers, other_spellings, plan_of
@@ -50,6 +51,8 @@ def erase(storage: Storage, name: str, column: str, value: Any, apply: bool) -> 
             for search in sorted(searches, key=lambda search: search.reader.dataset):
                 _register_sources(db, search)
         for search in searches:
+            # This needs the names that the rewrite removes, so a second try could not do it afterwards.
+            _redact(search)
             erase_rewrite.rewrite(search)
             _scrub(search)
         # The store's journal, and files that the catalog does not know, may hold the rows too.
@@ -116,10 +119,20 @@ def _search(storage: Storage, name: str, dataset: int, spellings: Sequence[Erasu
     """Search a dataset, with what an earlier try learnt from rows that are now gone."""
     with storage.catalog.reading() as db:
         own = _registered(db, dataset, spellings[0])
-        asked = {row.asked_at for row in own}
+        asked, finished = {row.asked_at for row in own}, erasures.finished(db, dataset)
         sources = {e.column_name for e in erasures.of_dataset(db, dataset) if e.stage == "raw" and e.asked_at in asked}
+        siblings = {
+            row.column_name
+            for row in erasures.of_dataset(db, dataset)
+            if row.stage is None and row.asked_at not in asked and row.id in finished and _has_value(row, spellings)
+        }
     is_name_reused = any(row.stage == "cleaned" for row in own)
-    return Search(DatasetReader(storage, name, dataset), spellings, sources, is_name_reused)
+    return Search(DatasetReader(storage, name, dataset), spellings, sources, is_name_reused, siblings)
+
+
+def _has_value(row: erasures.StoredErasure, spellings: Sequence[Erasure]) -> bool:
+    texts = {text for each in spellings for text in (str(each.spelling), f"{each.spelling}.0")}
+    return any(Erasure.of(row.column_name, text, row.is_number, row.salt).hash == row.hash for text in texts)
 
 
 def _register_sources(db: Connection, search: Search) -> None:
@@ -129,7 +142,7 @@ def _register_sources(db: Connection, search: Search) -> None:
     own = [row for each in spellings for row in _registered(db, dataset, each)]
     if search.is_name_reused:
         erasures.limit_to(db, [row.id for row in own], "cleaned")
-    for each in (spelling.in_raw(column) for column in search.raw_columns for spelling in spellings):
+    for each in search.in_raw():
         if not _registered(db, dataset, each):
             erasures.add(db, dataset, each.column_name, each.is_number, each.salt, each.hash, own[0].asked_at, "raw")
 
@@ -137,18 +150,47 @@ def _register_sources(db: Connection, search: Search) -> None:
 def _scrub(search: Search) -> None:
     """Remove what may quote the rows: profiles that cannot be taken again, the text of errors, and unread parts."""
     storage, dataset = search.reader.storage, search.reader.dataset
-    names = {search.spellings[0].column_name, *search.raw_columns}
+    names = [search.spellings[0].column_name, *search.raw_columns]
     with storage.catalog.writing() as db:
         datasets.lock(db, dataset)
         blanks, expired = {}, manifests.summaries(db, dataset, has_rows=False)
+        saved, quote = manifests.profiles(db, [each.id for each in expired]), quotes.of(search.spellings)
+        quoting = {each.schema_id for each in expired if any(map(quote.search, _texts(saved.get(each.id))))}
         for schema_id in {each.schema_id for each in expired}:
             schema = manifests.load_schema(db, schema_id)
-            if search.differs_in_raw or any(erased.columns_for(name, schema) for name in names):
-                bare = pa.schema([field.remove_metadata() for field in schema])
+            renamed = quotes.renamed_schema(schema, search.new_names)
+            if search.differs_in_raw or strays.has_column(names, schema) or schema_id in quoting or renamed != schema:
+                bare = pa.schema([field.remove_metadata() for field in renamed])
                 blanks[schema_id] = bare, profile.of(bare.empty_table()).to_json()
         wanted = {each.id: blanks[each.schema_id] for each in expired if each.schema_id in blanks}
-        saved = manifests.profiles(db, list(wanted))
         erasures.amend(db, dataset, {id_: blank for id_, blank in wanted.items() if saved.get(id_) != blank[1]})
         erasures.clear_quotes(db, dataset)
     erase_guard.delete_unused_parts(storage, dataset)
     gc.delete_parts(storage, search.reader.damaged)
+
+
+def _redact(search: Search) -> None:
+    """Take the value, and the names of columns that were the person's, out of the catalog's texts."""
+    spellings = [str(each.spelling) for each in search.spellings]
+    quote = quotes.pattern([text for text in (*spellings, *search.new_names) if strays.is_distinctive(text)])
+    # A short number in a message is a count, unless it is quoted as a name. A column's name must stay as it is.
+    names = {name for schema in search.reader.schemas.values() for name in schema.names} - search.new_names.keys()
+
+    def redacted(text: str) -> str:
+        if text in names or text in search.new_names:
+            return text if text in names else search.new_names[text] or quotes.ERASED
+        for name in search.new_names:
+            text = text.replace(repr(name), repr(quotes.ERASED))
+        return quote.sub(quotes.ERASED, text)
+
+    with search.reader.storage.catalog.writing() as db:
+        erasures.redact(db, search.reader.dataset, redacted)
+
+
+def _texts(saved: Any) -> Iterator[str]:
+    """Yield every text in a saved profile."""
+    if isinstance(saved, str):
+        yield saved
+    elif isinstance(saved, dict | list):
+        for each in [*saved, *saved.values()] if isinstance(saved, dict) else saved:
+            yield from _texts(each)

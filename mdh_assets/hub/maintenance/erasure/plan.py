@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mdh_assets.core.records import Part
 from mdh_assets.core.refs import Ref
 from mdh_assets.hub.lineage import impact
 from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
@@ -32,6 +33,7 @@ class Erased:
         models: The consumers that read those rows.
         not_cleared: The stages that may still hold the person.
         similar: Other spellings of the value, which may be someone else's and so were left.
+        other_columns: The other columns that hold the value in rows that may be the person's, or are named after it.
         unchecked: The parts that are lost or damaged. What is left of their files is deleted.
     """
 
@@ -41,6 +43,7 @@ class Erased:
     not_cleared: list[str] = field(default_factory=list)
     similar: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    other_columns: list[str] = field(default_factory=list)
 
 
 def other_spellings(reader: DatasetReader, erasure: Erasure) -> tuple[list[Erasure], list[str]]:
@@ -49,26 +52,46 @@ def other_spellings(reader: DatasetReader, erasure: Erasure) -> tuple[list[Erasu
     `17850,0` is surely 17850. `17.000` may be 17 or 17000, and `ab1` may or may not be AB1.
     """
     near, value = set[str](), str(erasure.spelling)
-    meant = as_numbers(value) if erasure.is_number else set()
+    meant = as_numbers(value) if erasure.is_number or re.fullmatch(r"\d+(\.0+)?", value) else set()
     readings = {number: erasure.like(number) for number in meant - {value}}
     for table in reader.every_part(erasure.column_name):
         for cells, _ in erased.cells(erasure.column_name, table):
             if arrow.is_text(cells.type):
-                near.update(_resembling(pc.utf8_trim_whitespace(cells), erasure))
+                near.update(_resembling(pc.utf8_trim_whitespace(cells), value, erasure.is_number or bool(meant)))
         near.update(number for number, other in readings.items() if erased.rows([other], table).any())
     sure, doubtful = [], []
     for text in sorted(text for text in near if erasure.like(text).hash != erasure.hash):
-        if len(meant) == 1 and as_numbers(text) == meant:
+        if erasure.is_number:
+            is_sure = len(meant) == 1 and as_numbers(text) == meant
+        else:
+            is_sure = bool(meant) and text in (f"{value}.0", f"{value}.00") and not _is_published(reader, erasure, text)
+        if is_sure:
             sure.append(erasure.like(text))
-        elif not erasure.is_number or as_numbers(text) & meant:
+        elif not (erasure.is_number or meant) or as_numbers(text) & meant:
             doubtful.append(text)
     return sure, doubtful
 
 
-def _resembling(cells: pa.ChunkedArray, erasure: Erasure) -> list[str]:
-    value = str(erasure.spelling)
-    if erasure.is_number:
-        alike = matches(cells, "[-+0]*" + r"\D?".join(re.findall(r"\d", value)) + "([.,]0*)?")
+def _is_published(reader: DatasetReader, erasure: Erasure, text: str) -> bool:
+    """Return whether this spelling may have been published as text, rather than being how the source writes numbers."""
+    published = {holder.manifest_id for holder in reader.holders if holder.stage == "validated"}
+    seen = set[Part]()
+    for content in (reader.manifests[manifest_id] for manifest_id in published):
+        # A step may have renamed the column.
+        columns = erasure.columns_in(content.schema) or content.schema.names
+        columns = [name for name in columns if not arrow.is_number(content.schema.field(name).type)]
+        spelt = [erasure.like(text), *(erasure.like(text).in_raw(name) for name in columns)]
+        for part in set(content.parts) - seen if columns else ():
+            if erased.rows(spelt, reader.part(content.schema, part, columns)).any():
+                return True
+        seen.update(content.parts)
+    return not published
+
+
+def _resembling(cells: pa.ChunkedArray, value: str, is_number: bool) -> list[str]:
+    if is_number:
+        digits = re.findall(r"\d", re.sub(r"\.0$", "", value))
+        alike = matches(cells, "[-+0]*" + r"\D?".join(digits) + "([.,]0*)?")
     else:
         alike = to_mask(pc.equal(pc.utf8_lower(cells), value.lower()))
     return list(cells.filter(alike).unique().to_pylist())
@@ -101,5 +124,7 @@ def plan_of(storage: Storage, searches: Sequence[Search], similar: Sequence[str]
                 amended.update(version.id for version in versions.amended_since(db, reader.dataset, unfinished[name]))
         plan.amended.extend(label.ref for label in versions.labels(db, amended).values())
         plan.models.extend(impact.consumers_of(db, amended))
-    plan.similar.extend(text for text in similar if text not in searches[0].traced_spellings)
+    traced = {each.spelling for each in searches[0].traced_spellings}
+    plan.similar.extend(text for text in similar if text not in traced)
+    plan.other_columns.extend(sorted({name for each in searches for own in each.doubts.values() for name in own}))
     return plan

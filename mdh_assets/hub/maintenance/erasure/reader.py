@@ -23,6 +23,13 @@ class DatasetReader:
         with storage.catalog.reading() as db:
             self.schemas = manifests.schemas_of(db, dataset)
             self.holders, self.cleanings = erasures.holders(db, dataset), erasures.cleanings(db, dataset)
+            attempt_ids = erasures.passed_attempts(db, dataset)
+            # These are the manifests of the runs that passed their checks, apart from their rejects.
+            self.passed = {
+                each.manifest_id
+                for each in self.holders
+                if each.stage == "validated" or (each.stage and each.attempt_id in attempt_ids)
+            }
             self.manifests = {
                 m.id: Manifest(self.schemas[m.schema_id], m.digest, m.rows, tuple(parts.of_manifests(db, [m.id])))
                 for m in manifests.summaries(db, dataset)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from mdh_assets.hub.maintenance.erasure import quotes
 from mdh_assets.hub.maintenance.erasure.search import RAW_ROWS, Link, Search
 from mdh_assets.profiling import profile
 from mdh_assets.publishing import erased
@@ -72,8 +73,8 @@ def _remaining(search: Search, manifest_id: int, is_profiled: bool) -> Manifest:
     table = reader.table(manifest_id)
     if reader.is_damaged(manifest_id):
         return _around_damage(search, manifest_id, table)
-    named = [*search.spellings, *(each.in_raw(column) for each in search.spellings for column in search.raw_columns)]
-    kept = erased.without(named, table, search.mask(manifest_id))
+    named = [*search.spellings, *search.in_raw()]
+    kept = quotes.renamed(erased.without(named, table, search.mask(manifest_id)), search.new_names)
     if not is_profiled:
         return reader.storage.parts.write(reader.dataset, reader.name, chunk(kept, in_one_part=True))
     rows = AnalyzedTable(kept)

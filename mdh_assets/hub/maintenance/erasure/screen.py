@@ -2,25 +2,167 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
-from mdh_assets.core.records import StepCount
+from mdh_assets.core.errors import Damaged, MdhError, NotFound, SourceError, StepError
+from mdh_assets.core.names import fold
+from mdh_assets.core.records import AttemptSpec, StepCount
+from mdh_assets.core.refs import Stage
 from mdh_assets.hub.maintenance.erasure import sources as sources
-from mdh_assets.publishing import erased
+from mdh_assets.hub.maintenance.erasure import strays
+from mdh_assets.hub.maintenance.erasure.strays import Kind
+from mdh_assets.publishing import baseline, erased
 from mdh_assets.publishing.erased import Erasure
 from mdh_assets.sources.base import Extract
 from mdh_assets.steps import tracing
 from mdh_assets.steps.row_tracker import RowTracker
+from mdh_assets.store.catalog import manifests, parts
+from mdh_assets.store.storage import Storage
 from mdh_assets.tables.masks import Mask
+
+_SAMPLE_ROWS = 10_000
 
 
 def names_are_enough(erasures: Sequence[Erasure], source_rows: Extract) -> bool:
     """Return whether each erased value is known under a column that the source has."""
     found = {each.hash for each in erased.before_steps(erasures) if each.columns_in(source_rows.table.schema)}
     return all(each.hash in found for each in erasures)
+
+
+def without_strays(
+    storage: Storage, spec: AttemptSpec, erasures: Sequence[Erasure], raw: Extract, cleaned: pa.Table | None = None
+) -> Extract:
+    """Return the rows without those that hold an erased value under the wrong column, or raise if that is in doubt.
+
+    `cleaned` is what the steps made of the rows, if there are steps.
+    """
+    if not erasures:
+        return raw
+    published, last_raw = _sample(storage, spec, "validated"), _sample(storage, spec, "raw")
+    table, gone = raw.table, np.zeros(raw.table.num_rows, bool)
+    for name, own, recorded in _by_column(erasures):
+        names, values = list(dict.fromkeys([name, *(each.column_name for each in recorded)])), [*own, *recorded]
+        _refuse_header(values, table, published)
+        has_column = strays.has_column(names, table.schema)
+        if not has_column and cleaned is not None and sources.has_values(name, cleaned).any():
+            continue
+        kinds, expected = strays.kinds(names, table), set(strays.kinds([name], published)) - {Kind.BLANK}
+        for sighting in strays.sightings(values, names, table, ~np.isin(kinds, list(expected))):
+            kind = strays.kind_of(sighting.text)
+            misplaced = sighting.rows[kinds[sighting.rows] != kind]
+            samples = ((published, True), (last_raw, False), (table, False))
+            if not len(misplaced) or any(strays.is_usual(sighting, names, *sample) for sample in samples):
+                continue
+            if strays.is_distinctive(sighting.text):
+                gone[misplaced] = True
+            elif (has_column or strays.has_column(names, published.schema)) and (
+                kind not in strays.kinds([sighting.column], published)
+            ):
+                raise SourceError(
+                    f"Some rows have no usable {name!r}, and hold an erased person's value in another column, so "
+                    "nothing was stored. Correct the source's headers, or erase the value by that column too.",
+                    f"The column is {sighting.column!r}.",
+                )
+    return erased.remove_from_source((), raw, gone) if gone.any() else raw
+
+
+def without_cells(error: Exception) -> Exception:
+    """Return an error of steps that may have seen erased people, without the text that may quote them."""
+    if isinstance(error, MdhError) and error.private:
+        return type(error)(f"{error.public} The details are not kept, as they may quote an erased person.")
+    return error
+
+
+def _sample(storage: Storage, spec: AttemptSpec, stage: Stage) -> pa.Table:
+    """Return the first rows of a stored stage, which show what each column usually holds."""
+    with suppress(NotFound, Damaged):
+        if found := baseline.find(storage, spec, stage):
+            last = found.members[-1]
+            with storage.catalog.reading() as db:
+                schema, listed = manifests.load_schema(db, last.schema_id), parts.of_manifests(db, [last.manifest_id])
+            return storage.parts.read(schema, listed[:1], found.version.ref).slice(0, _SAMPLE_ROWS)
+    return pa.table({})
+
+
+def _refuse_header(erasures: Sequence[Erasure], table: pa.Table, published: pa.Table) -> None:
+    """Raise if an erased value names a column, as it does when the person's row is read as the header."""
+    known = {*map(fold, published.column_names)}
+    new = pa.table({"value": pa.array([name for name in table.column_names if fold(name) not in known], pa.string())})
+    theirs = new.filter(erased.rows([replace(each, column_name="value") for each in erasures], new))[0].to_pylist()
+    names = [each.column_name for each in erasures]
+    # A short number may well name a column, unless it comes with rows that lack the erased column.
+    if any(map(strays.is_distinctive, theirs)) or (
+        theirs and strays.has_column(names, published.schema) and not strays.kinds(names, table).all()
+    ):
+        raise SourceError(
+            "An erased person's value is the name of a column, so nothing was stored. If a file lacks its header, "
+            "add one. Otherwise take that column out of the source."
+        )
+
+
+def _by_column(erasures: Sequence[Erasure]) -> Iterator[tuple[str, list[Erasure], list[Erasure]]]:
+    """Yield each erased column with its erasures, and those of the same values that were recorded for raw."""
+    named = erased.after_steps(erasures)
+    for name in dict.fromkeys(each.column_name for each in named):
+        own = [each for each in named if each.column_name == name]
+        hashes = {each.hash for each in own}
+        yield name, own, [each for each in erasures if each.stage == "raw" and each.hash in hashes]
+
+
+def may_be_continued(erasures: Sequence[Erasure], source_rows: Extract, raw: Extract) -> bool:
+    """Return whether erased people's rows were left out of `raw`, and others name nobody, so may be theirs too."""
+    names = {each.column_name for each in erased.before_steps(erasures) if each.columns_in(raw.table.schema)}
+    is_shorter = raw.table.num_rows < source_rows.table.num_rows
+    return is_shorter and any(not strays.kinds([name], raw.table).all() for name in names)
+
+
+def _attributed(
+    erasures: Sequence[Erasure], source_rows: Extract, clean: Callable[[Extract], RowTracker]
+) -> tuple[Mask, int | None]:
+    """Run the steps on all the source's rows, and return those that turn out to be erased people's, as after `ffill`.
+
+    If some cannot be traced, also return how many cleaned rows are other people's.
+    """
+    rows = clean(source_rows)
+    shown, table = _shown_by(rows, erasures), source_rows.table
+    named = erased.rows(shown, table)
+    gone = named | _behind(erasures, rows)
+    for name, own, recorded in _by_column(erasures):
+        comparison = sources.Comparison(name, table, rows.table, rows.trace)
+        for column in {name, *(each.column_name for each in recorded)} if comparison.has_rows else ():
+            if erased.columns_for(column, table.schema):
+                theirs = erased.rows([each.in_raw(column) for each in own], table)
+                gone |= sources.filled_down(name, column, table, rows.table, rows.trace, theirs)
+    theirs = erased.rows(erased.after_steps(erasures), rows.table)
+    is_untraced = (rows.trace[theirs] == tracing.UNKNOWN).any()
+    return gone & ~named, int((~theirs).sum()) if is_untraced and _fills_blanks(erasures, rows) else None
+
+
+def _fills_blanks(erasures: Sequence[Erasure], rows: RowTracker) -> bool:
+    """Return whether more rows name somebody after the steps than before them, or none is left blank."""
+    for name, _, recorded in _by_column(erasures):
+        before = strays.kinds([name, *{each.column_name for each in recorded}], rows.raw)
+        after = strays.kinds([name], rows.table)
+        if np.count_nonzero(after) > np.count_nonzero(before) or after.all():
+            return True
+    return False
+
+
+def _behind(erasures: Sequence[Erasure], rows: RowTracker) -> Mask:
+    """Return the raw rows behind the cleaned rows and the rejects of erased people."""
+    raw, gone = rows.raw, np.zeros(rows.raw.num_rows, bool)
+    for name, own, _ in _by_column(erasures):
+        if (theirs := erased.rows(own, rows.table)).any():
+            gone |= sources.traced_back(name, theirs, rows.table, rows.trace, len(gone))[0]
+    for rejects in rows.rejects:
+        rejected = sources.in_rejects(erased.after_steps(erasures), [], rejects, raw.schema)
+        gone |= sources.equal_rows(raw, rejects.filter(rejected), raw.column_names)
+    return gone
 
 
 def through_steps(
@@ -31,20 +173,26 @@ def through_steps(
     The source or the steps may have changed since the erasure. If this run shows that an erased column comes from
     another raw column than the recorded one, the steps run again on the rows that this column leaves.
     """
-    rows, recorded = clean(raw), erased.before_steps(erasures)
-    if set(shown := _shown_by(rows, erasures)) != set(recorded):
-        other = erased.remove_from_source(shown, source_rows)
-        if not other.table.equals(raw.table):
-            raw, rows = other, clean(other)
-    named = erased.after_steps(erasures)
-    gone, rejected = np.zeros(raw.table.num_rows, bool), []
-    for name in {each.column_name for each in named}:
-        theirs = erased.rows([each for each in named if each.column_name == name], rows.table)
-        if theirs.any():
-            gone |= sources.traced_back(name, theirs, rows.table, rows.trace, len(gone))[0]
-    for rejects in rows.rejects:
-        rejected.append(sources.in_rejects(named, [], rejects, raw.table.schema))
-        gone |= sources.equal_rows(raw.table, rejects.filter(rejected[-1]), raw.table.column_names)
+    continued, others = np.zeros(source_rows.table.num_rows, bool), None
+    if may_be_continued(erasures, source_rows, raw):
+        continued, others = _attributed(erasures, source_rows, clean)
+
+    def without(applying: Sequence[Erasure]) -> Extract:
+        return erased.remove_from_source(applying, source_rows, continued | erased.rows(applying, source_rows.table))
+
+    recorded = erased.before_steps(erasures)
+    raw = without(recorded) if continued.any() else raw
+    rows = clean(raw)
+    if set(shown := _shown_by(rows, erasures)) != set(recorded) and not (other := without(shown)).table.equals(
+        raw.table
+    ):
+        raw, rows = other, clean(other)
+    if others is not None and after_steps(erasures, rows).table.num_rows > others:
+        raise StepError(
+            "The steps give an erased person rows that do not name them, and those rows cannot be traced, so nothing "
+            "was stored. Keep the index in every step, or take the person's rows out of the source."
+        )
+    gone = _behind(erasures, rows)
     if not gone.any():
         return raw, after_steps(erasures, rows)
     raw = erased.remove_from_source(shown, raw, gone)
@@ -66,12 +214,8 @@ def after_steps(erasures: Sequence[Erasure], rows: RowTracker) -> RowTracker:
 
 def _shown_by(rows: RowTracker, erasures: Sequence[Erasure]) -> list[Erasure]:
     """Return the erasures that apply to this run's raw rows, going by what its steps did."""
-    named, shown = erased.after_steps(erasures), []
-    renamed = [each for each in erasures if each.stage == "raw"]
-    for name in dict.fromkeys(each.column_name for each in named):
-        own = [each for each in named if each.column_name == name]
-        hashes = {each.hash for each in own}
-        recorded = [each for each in renamed if each.hash in hashes]
+    shown, hashes = list[Erasure](), {each.hash for each in erased.after_steps(erasures)}
+    for name, own, recorded in _by_column(erasures):
         comparison = sources.Comparison(name, rows.raw, rows.table, rows.trace)
         if not comparison.has_rows:
             shown += erased.before_steps([*own, *recorded])
@@ -79,7 +223,10 @@ def _shown_by(rows: RowTracker, erasures: Sequence[Erasure]) -> list[Erasure]:
             shown += erased.before_steps(own)
         else:
             shown += [each if source == name and not each.stage else each.in_raw(source) for each in own]
-    return shown
+            shown += comparison.respellings(own, source, rows.raw)
+    # These are the other spellings that an erasure found in raw.
+    columns = {each.column_name for each in shown}
+    return shown + [each for each in erasures if each.hash not in hashes and each.column_name in columns]
 
 
 def _as_if_skipped(rows: RowTracker, raw: Extract, gone: Mask) -> RowTracker:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from mdh_assets.core.records import Part
 from mdh_assets.core.refs import Stage
 from mdh_assets.hub.maintenance.erasure import sources as sources
+from mdh_assets.hub.maintenance.erasure.leftovers import Leftovers
 from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
 from mdh_assets.publishing import erased
 from mdh_assets.publishing.erased import Erasure
@@ -50,21 +51,30 @@ class Search:
         is_name_reused: Whether raw has a column of that name which holds other values.
         traced_spellings: The spellings in raw that the trace showed to be the person's.
         reject_links: Pairs of a raw manifest and the rejects that were compared with it.
+        doubts: The other columns in which the person may remain, by manifest.
+        new_names: What becomes of the columns that are named after the person.
     """
 
     def __init__(
-        self, reader: DatasetReader, spellings: Sequence[Erasure], raw_columns: Collection[str], is_name_reused: bool
+        self,
+        reader: DatasetReader,
+        spellings: Sequence[Erasure],
+        raw_columns: Collection[str],
+        is_name_reused: bool,
+        siblings: Collection[str],
     ) -> None:
+        """Search the dataset. `siblings` are the other columns from which the same value has been erased."""
         self.reader, self.spellings, self._name = reader, spellings, spellings[0].column_name
         self.raw_columns, self.is_name_reused = set(raw_columns), is_name_reused
         self.differs_in_raw = is_name_reused or bool(raw_columns)
         self.gone: dict[int, Mask] = {}
-        self.traced_spellings: set[str | None] = set()
+        self.traced_spellings: set[Erasure] = set()
         self.reject_links: list[list[int]] = []
         self._found: dict[tuple[Part, str], tuple[Mask, bool]] = {}
         self._unclear: set[tuple[int, Stage | None]] = set()
         self._cleared_raw: set[int] = set()
         self._outlive_raw = False
+        self._rejects_of = defaultdict[int, set[int]](set)
         self._by_layout = defaultdict[frozenset[str], list[Link]](list)
 
         for manifest_id in {each.manifest_id for each in reader.holders if each.stage in ("cleaned", "validated")}:
@@ -76,10 +86,27 @@ class Search:
             self._settle(link)
         self._search_raw()
         self._search_rejects()
+        self._credit_renamed(siblings)
+        self._credit_misnamed(siblings)
+        left = Leftovers(reader, spellings, [self._name, *sorted(self.raw_columns)], self.gone)
+        self.doubts, self.new_names = left.doubts, left.new_names
+        for manifest_id in {each.manifest_id for each in reader.holders}:
+            content = reader.manifests[manifest_id]
+            if positions := left.rows.get(manifest_id):
+                self._remove(manifest_id, np.isin(np.arange(content.rows), positions))
+            if not self.new_names.keys().isdisjoint(content.schema.names):
+                self.gone.setdefault(manifest_id, np.array([], int))
         self._find_damage()
+
+    def in_raw(self) -> list[Erasure]:
+        """Return the other columns and spellings under which raw holds the person."""
+        renamed = (each for column in sorted(self.raw_columns) for each in self._in_raw(column))
+        return [*renamed, *self.traced_spellings]
 
     def may_remain(self, manifest_id: int, stage: Stage | None) -> bool:
         """Return whether the person may still be in this manifest, as a part of that stage or of the rejects."""
+        if manifest_id in self.doubts:
+            return True
         if not self.reader.manifests[manifest_id].rows:
             return False
         if self.reader.is_damaged(manifest_id) or (self._outlive_raw and stage in ("cleaned", "validated")):
@@ -199,6 +226,12 @@ class Search:
                 source = self._borrowed(reader.manifests[holder.manifest_id].schema, holder.attempt_id)
                 if source and self._by_column(holder.manifest_id, self._in_raw(source)):
                     self._cleared_raw.add(holder.manifest_id)
+        # A spelling that one run has shown to be the person's is theirs in the raw rows of the others too.
+        for column in {each.column_name for each in self.traced_spellings}:
+            spelt = [each for each in self.traced_spellings if each.column_name == column]
+            for manifest_id in {each.manifest_id for each in reader.holders if each.stage == "raw"}:
+                if (cells := reader.table(manifest_id, column)).num_columns:
+                    self._remove(manifest_id, erased.rows(spelt, cells))
 
     def _borrowed(self, schema: pa.Schema, attempt_id: int) -> str | None:
         """Return the source column for rows that show none: that of the nearest run whose raw has the same columns."""
@@ -214,6 +247,11 @@ class Search:
         theirs, named = self.mask(cleaning.cleaned), self.mask(cleaning.raw)
         if not link.has_trace or (trace := self.trace(cleaning)) is None:
             return has_column and bool(named.sum() >= theirs.sum())
+        if has_column and link.source:
+            column = reader.table(cleaning.raw, link.source)
+            comparison = sources.Comparison(name, column, reader.table(cleaning.cleaned, name), trace)
+            self._remove_spellings(cleaning.raw, comparison.respellings(self.spellings, link.source, column), column)
+            named = self.mask(cleaning.raw)
         if has_column and not theirs.any() and not named.any():
             return True
         cleaned = reader.table(cleaning.cleaned, name)
@@ -223,10 +261,9 @@ class Search:
         self._remove(cleaning.raw, behind)
         if has_column and link.source:
             if (behind & ~named).any():
-                column = reader.table(cleaning.raw, link.source)
                 spelt = sources.spellings_in(self.spellings[0], link.source, column.filter(behind))
-                self.traced_spellings.update(each.spelling for each in spelt)
-                self._remove(cleaning.raw, erased.rows(spelt, column))
+                self._remove_spellings(cleaning.raw, spelt, column)
+            self._remove(cleaning.raw, sources.filled_down(name, link.source, column, cleaned, trace, named))
             self._outlive_raw |= bool((np.append(named, False)[trace] & ~theirs).any())
             return is_complete or bool(named.any() and named.sum() >= len(np.unique(trace[theirs])))
         # A computed value is known only for the rows that came out of the steps.
@@ -234,6 +271,52 @@ class Search:
         if cleaning.untyped and not erased.columns_for(name, reader.manifests[cleaning.raw].schema):
             seen += int(sources.has_values(name, reader.table(cleaning.untyped, name)).sum())
         return is_complete and seen >= len(named) and not reader.is_damaged(cleaning.cleaned)
+
+    def _remove_spellings(self, manifest_id: int, spelt: Sequence[Erasure], column: pa.Table) -> None:
+        known = {each.hash for each in self.spellings}
+        if others := [each for each in spelt if each.hash not in known]:
+            self.traced_spellings.update(others)
+            self._remove(manifest_id, erased.rows(others, column))
+
+    def _credit_renamed(self, siblings: Collection[str]) -> None:
+        """Count as cleared the stages that lack the column, if the value was erased under its name in those stages."""
+        reader, name, later = self.reader, self._name, set[str]()
+        for link in self.links if siblings else ():
+            cleaning = link.cleaning
+            if cleaning.cleaned not in reader.manifests or not cleaning.counts.steps:
+                continue
+            is_lacking = (cleaning.cleaned, "cleaned") in self._unclear
+            if cleaning.raw in self._cleared_raw and not is_lacking:
+                continue
+            raw, cleaned = reader.table(cleaning.raw), reader.table(cleaning.cleaned)
+            if is_lacking:
+                later.update(other for other in siblings if sources.is_renamed_to(name, other, raw, cleaned))
+            elif any(
+                sources.is_renamed_to(other, name, raw, cleaned) and self._by_column(cleaning.raw, self._in_raw(other))
+                for other in siblings
+            ):
+                self._cleared_raw.add(cleaning.raw)
+                self._unclear -= {(id_, None) for id_ in self._rejects_of[cleaning.raw]}
+        self._unclear = {
+            (manifest_id, stage)
+            for manifest_id, stage in self._unclear
+            if not stage or not any(erased.columns_for(other, reader.manifests[manifest_id].schema) for other in later)
+        }
+
+    def _credit_misnamed(self, siblings: Collection[str]) -> None:
+        """Count as cleared a failed run's rows that lack the column, if the value was erased under the wrong header."""
+        reader, passed = self.reader, self.reader.passed
+        headers = [
+            other
+            for other in siblings
+            if not any(erased.columns_for(other, reader.manifests[id_].schema) for id_ in passed)
+        ]
+        for manifest_id in {each.manifest_id for each in reader.holders} - passed if headers else ():
+            if not erased.columns_for(self._name, reader.manifests[manifest_id].schema) and any(
+                self._by_column(manifest_id, self._in_raw(other)) for other in headers
+            ):
+                self._cleared_raw.add(manifest_id)
+                self._unclear -= {(manifest_id, "cleaned"), (manifest_id, None)}
 
     def _search_rejects(self) -> None:
         by_partition = defaultdict(list)
@@ -270,6 +353,8 @@ class Search:
             theirs |= sources.equal_rows(rejects, raw.filter(self.mask(link.cleaning.raw)), schema.names)
         self._remove(manifest_id, theirs)
         is_clear = erased.is_searchable(source, rejects) if source else link and link.cleaning.raw in self._cleared_raw
+        if link:
+            self._rejects_of[link.cleaning.raw].add(manifest_id)
         if not is_clear:
             self._unclear.add((manifest_id, None))
 

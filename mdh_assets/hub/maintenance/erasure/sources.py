@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,13 @@ from mdh_assets.tables import arrow, formatting
 from mdh_assets.tables.masks import Mask, to_mask
 
 _ROWS_COMPARED = 2_000
+_TIDYINGS: tuple[Callable[[pa.ChunkedArray], pa.ChunkedArray], ...] = (
+    lambda text: pc.replace_substring_regex(text, r"^(-?\d+)[.,]0+$", r"\1"),
+    lambda text: pc.replace_substring_regex(text, r"^\+?0*(\d+)([.,]0+)?$", r"\1"),
+    lambda text: pc.replace_substring_regex(text, r"[^\pL\pN]", ""),
+    pc.utf8_lower,
+    pc.utf8_upper,
+)
 
 
 def paths(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
@@ -50,6 +58,22 @@ class Comparison:
 
     def is_copy_of(self, column: str) -> bool:
         return bool((_loosely(column, self._raw) == self._values).all())
+
+    def respellings(self, erasures: Sequence[Erasure], column: str, raw: pa.Table) -> list[Erasure]:
+        """Return the raw spellings that the steps would turn into an erased value, going by the other rows.
+
+        If the steps turn `13047.0` into "13047", then `17850.0` is "17850" even in a row that they dropped.
+        """
+        before, after = _as_text(column, self._raw), _as_text(self.name, self._cleaned)
+        if before.equals(after):
+            return []
+        for tidied in _TIDYINGS:
+            if tidied(before).equals(after):
+                distinct = pa.chunked_array([_as_text(column, raw).unique()])
+                own = [replace(each, column_name="value") for each in erasures]
+                theirs = distinct.filter(erased.rows(own, pa.table({"value": tidied(distinct)})))
+                return [erasures[0].like(text).in_raw(column) for text in theirs.to_pylist()]
+        return []
 
     def source(self, known: Collection[str] = ()) -> str | None:
         """Return the raw column that the steps passed on under this name, or None if they computed its values.
@@ -108,6 +132,28 @@ def traced_back(name: str, theirs: Mask, cleaned: pa.Table, trace: Mask, raw_row
     return found[:-1], bool(found[trace[theirs]].all())
 
 
+def filled_down(name: str, column: str, raw: pa.Table, cleaned: pa.Table, trace: Mask, named: Mask) -> Mask:
+    """Return the blank raw rows below those that `named` marks, if the steps fill blanks from the row above.
+
+    Unlike the trace, this also finds the rows that the steps went on to drop.
+    """
+    values, nothing = _loosely(column, raw), np.zeros(raw.num_rows, bool)
+    blank = values == ""
+    above = np.maximum.accumulate(np.where(blank, 0, np.arange(raw.num_rows)))
+    if not (filled := np.append(blank, False)[trace] & has_values(name, cleaned)).any():
+        return nothing
+    is_filled_down = (_loosely(name, cleaned.filter(filled)) == values[above[trace[filled]]]).all()
+    return blank & named[above] if is_filled_down else nothing
+
+
+def is_renamed_to(column: str, name: str, raw: pa.Table, cleaned: pa.Table) -> bool:
+    """Return whether this is the only raw column that the steps took away and that has every value of `name`."""
+    wanted = set(_loosely(name, cleaned)) - {""}
+    taken = (path for path in paths(raw.schema) if not erased.columns_for(path, cleaned.schema))
+    fitting = [fold(path) for path in taken if wanted <= set(_loosely(path, raw))]
+    return fitting == [fold(column)] and bool(erased.columns_for(name, cleaned.schema))
+
+
 def spellings_in(erasure: Erasure, column: str, rows: pa.Table) -> list[Erasure]:
     """Return how these raw rows of the person spell the erased value, such as `AB1` for `ab1`."""
     texts = [formatting.column_as_text(values, formatting.KEY) for values, _ in erased.cells(column, rows)]
@@ -145,6 +191,12 @@ def _taken(table: pa.Table, positions: Mask) -> pa.Table:
     """Return the rows at these positions. It filters first, as `take` would copy each whole column."""
     distinct, order = np.unique(positions, return_inverse=True)
     return table.filter(np.isin(np.arange(table.num_rows), distinct)).take(order) if table.num_columns else table
+
+
+def _as_text(name: str, table: pa.Table) -> pa.ChunkedArray:
+    texts = (formatting.column_as_text(values, formatting.KEY) for values, _ in erased.cells(name, table))
+    chunks = [chunk.cast(pa.large_string()) for text in texts for chunk in text.chunks]
+    return pc.utf8_trim_whitespace(pa.chunked_array(chunks, pa.large_string()).drop_null())
 
 
 def _loosely(name: str, table: pa.Table) -> Mask:

@@ -1,0 +1,96 @@
+"""Finds an erased value that is under the wrong column, as when a file misnames or swaps its headers.
+
+A value is a number, an address or other text. It is a stray if its row has no value of that kind in the erased column,
+and if the column that holds it has no such values in sound rows. So a quantity of 17 is never taken for customer 17.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mdh_assets.core.names import fold
+from mdh_assets.core.records import FILE, PARTITION, ROW, RULES
+from mdh_assets.hub.maintenance.erasure import sources
+from mdh_assets.publishing import erased
+from mdh_assets.publishing.erased import Erasure
+from mdh_assets.tables import arrow, formatting
+from mdh_assets.tables.masks import Mask, matches
+
+_NUMBER = r"\s*[-+]?\d[\d., ]*"
+_LONG_NUMBER = 7
+
+
+class Kind(IntEnum):
+    BLANK = 0
+    NUMBER = 1
+    ADDRESS = 2
+    TEXT = 3
+
+
+class Sighting(NamedTuple):
+    """The rows that hold an erased value, spelt as `text`, under another column than the erased one."""
+
+    column: str
+    text: str
+    rows: Mask
+
+
+def kind_of(text: str) -> Kind:
+    return Kind.NUMBER if re.fullmatch(_NUMBER, text) else Kind.ADDRESS if "@" in text else Kind.TEXT
+
+
+def is_distinctive(text: str) -> bool:
+    """Return whether a cell is unlikely to equal this value by chance, as a quantity may equal a short number."""
+    return kind_of(text) != Kind.NUMBER or len(re.split(r"[.,]", text.strip())[0]) >= _LONG_NUMBER
+
+
+def kinds(names: Sequence[str], table: pa.Table) -> Mask:
+    """Return the kind of each row's value in these columns. A cell such as `-` or a ditto mark is blank."""
+    found = np.zeros(table.num_rows, np.int8)
+    for values, owners in (each for name in names for each in erased.cells(name, table)):
+        if arrow.is_number(values.type):
+            found[owners[values.is_valid().to_numpy()]] = Kind.NUMBER
+            continue
+        text = formatting.column_as_text(values, formatting.KEY)
+        for kind, pattern in ((Kind.TEXT, r"(?s).*[\pL\pN].*"), (Kind.ADDRESS, "(?s).*@.*"), (Kind.NUMBER, _NUMBER)):
+            found[owners[matches(text, pattern)]] = kind
+    return found
+
+
+def sightings(erasures: Sequence[Erasure], names: Sequence[str], table: pa.Table, among: Mask) -> Iterator[Sighting]:
+    """Yield where the rows that `among` marks hold an erased value outside the columns `names`."""
+    if not among.any():
+        return
+    positions, rows = np.flatnonzero(among), table.filter(among)
+    skipped = {*map(fold, names)}
+    anywhere = [replace(each, column_name="value") for each in erasures]
+    for column in sources.paths(table.schema):
+        if fold(column) in skipped or column in (RULES, FILE, ROW, PARTITION):
+            continue
+        for values, owners in erased.cells(column, rows):
+            if not arrow.is_text(values.type) and not arrow.is_number(values.type):
+                continue
+            if (theirs := erased.rows(anywhere, pa.table({"value": values}))).any():
+                texts = formatting.column_as_text(values.filter(theirs), formatting.KEY)
+                for text in texts.unique().to_pylist():
+                    own = owners[theirs][pc.equal(texts, text).to_numpy()]
+                    yield Sighting(column, text, positions[own])
+
+
+def is_usual(sighting: Sighting, names: Sequence[str], table: pa.Table, is_published: bool = False) -> bool:
+    """Return whether this table's sound rows have values of the sighted kind in the sighted column."""
+    kind, own = kind_of(sighting.text), kinds(names, table)
+    sound = (own != Kind.BLANK) | (not has_column(names, table.schema)) if is_published else own == kind
+    return bool((kinds([sighting.column], table)[sound] == kind).any())
+
+
+def has_column(names: Sequence[str], schema: pa.Schema) -> bool:
+    return any(erased.columns_for(name, schema) for name in names)

@@ -1,0 +1,207 @@
+"""Erasure of a value that is not where its column is: under another header, respelt, in a name or in a message."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pandera.pandas as pa
+import pytest
+
+import mdh_assets as mdh
+from mdh_tests.hub.maintenance.test_erasure import MARKER, everything_stored
+from mdh_tests.hub.maintenance.test_maintenance import AT_ONCE
+from mdh_tests.support import from_text
+
+ANN = "ann@x.org"
+PEOPLE = f"id,email\n1,{ANN}\n2,bob@x.org\n"
+ORDERS = f"customer,quantity,note\n17,1,{MARKER}\n18,17,bob\n,17,guest\n"
+
+
+def run(text, file="a.csv", columns=None, **options):
+    """Add a file to a glob and run its pipeline, which may be rejected."""
+    Path(file).write_text(text)
+    schema = pa.DataFrameSchema(columns or {"id": pa.Column(int), "email": pa.Column(str)})
+    with suppress(mdh.Rejected):
+        return mdh.Pipeline("data", source=mdh.File("*.csv"), schema=schema, **options).run()
+
+
+def run_orders(text, file="a.csv"):
+    return run(text, file, {"customer": pa.Column(int, nullable=True), "quantity": pa.Column(int)})
+
+
+WRONG_HEADERS = pytest.mark.parametrize("header", ["id,mail", "email,id"])
+
+
+@WRONG_HEADERS
+def test_the_value_under_a_wrong_header_is_erased(hub, header):
+    run(PEOPLE)
+    run(f"{header}\n3,{ANN}\n4,cy@x.org\n", "b.csv")
+    assert hub.erase("data", "email", ANN).not_cleared == []
+    assert ANN not in everything_stored(hub)
+    assert (hub.version("data/raw").rows, len(hub.rejects("data"))) == (2, 1)
+
+
+@WRONG_HEADERS
+@pytest.mark.parametrize("file", ["a.csv", "b.csv"])
+@pytest.mark.parametrize("steps", [[], [lambda df: df]])
+def test_a_later_run_with_a_wrong_header_leaves_the_person_out(hub, header, file, steps):
+    run(PEOPLE, steps=steps)
+    hub.erase("data", "email", ANN)
+    with suppress(mdh.StepError):
+        run(f"{header}\n3,{ANN}\n4,cy@x.org\n", file, steps=steps)
+    stored = everything_stored(hub)
+    assert (ANN in stored, "cy@x.org" in stored) == (False, True)
+
+
+def test_a_later_write_with_a_wrong_header_leaves_the_person_out(hub):
+    hub.write("t", pd.DataFrame({"email": [ANN, "bob@x.org"]}))
+    hub.erase("t", "email", ANN)
+    assert hub.write("t", pd.DataFrame({"mail": [ANN, "bob@x.org"]})).rows == 1
+
+
+def test_a_quantity_is_not_taken_for_a_short_id(hub):
+    run_orders(ORDERS)
+    run_orders("customer,quantity,note\nnobody,17,cy\n", "b.csv")
+    assert hub.erase("data", "customer", 17).not_cleared == []
+    run_orders(ORDERS)
+    assert hub.read("data/raw")["note"].tolist() == ["bob", "guest", "cy"]
+
+
+def test_a_short_id_under_a_wrong_header_is_reported_and_refused(hub, cli):
+    run_orders(ORDERS)
+    run_orders(f"client,quantity,note\n17,2,{MARKER}\n19,17,cy\n", "b.csv")
+    assert "'client'" in cli("erase", "data", "--column", "customer", "--value", 17, "--apply", status=1)
+    with pytest.raises(mdh.SourceError, match="erased person"):
+        run_orders(f"number,quantity,note\n17,2,{MARKER}\n", "c.csv")
+    hub.erase("data", "client", 17)
+    assert hub.erase("data", "customer", 17).not_cleared == []
+    assert MARKER not in everything_stored(hub)
+    assert hub.read("data/raw")["note"].tolist() == ["bob", "guest", "cy"]
+
+
+def test_a_failed_run_that_lacks_the_column_is_cleared_by_its_own_header(hub):
+    run(PEOPLE)
+    run(PEOPLE.replace("email", "mail"))
+    assert hub.erase("data", "email", ANN).not_cleared == ["data/raw", "data/cleaned"]
+    hub.erase("data", "mail", ANN)
+    assert hub.erase("data", "email", ANN).not_cleared == []
+
+
+def test_rows_of_others_that_mention_the_person_stay(hub):
+    text = f"id,email,referrer\n1,{ANN},\n2,bob@x.org,{ANN}\n"
+    run(text)
+    run(f"{text}3,cy@x.org,{ANN}\n", gates=[mdh.min_rows(9)])
+    assert hub.erase("data", "email", ANN).not_cleared == []
+    assert hub.read("data/raw")["id"].tolist() == ["2", "3"]
+    assert run(text).rows == 1
+
+
+def retype(df):
+    return df.assign(customer=pd.to_numeric(df["customer"]).astype("Int64").astype("string"))
+
+
+@pytest.mark.parametrize("name", ["customer", "client"])
+@pytest.mark.parametrize("valid", [f"17850.0,1,{MARKER}\n", ""])
+def test_a_spelling_that_a_step_tidies_stays_out(hub, name, valid):
+    text = f"customer,n,note\n{valid}17850.0,-1,{MARKER}\n17850.0,lots,{MARKER}\n13047.0,2,bob\n12583.0,3,cy\n"
+    steps = [retype, lambda df: df[df["n"] > 0].rename(columns={"customer": name})]
+    data = from_text(text, {name: str, "n": int}, steps=steps)
+    data.run()
+    assert hub.erase("data", name, 17850).not_cleared == []
+    assert MARKER not in everything_stored(hub)
+    assert data.run().rows == 2
+    with pytest.raises(mdh.StepError):
+        from_text(text, {name: str, "n": int}, steps=[lambda df: 1 / 0]).run()
+    assert MARKER not in everything_stored(hub)
+
+
+def test_erasing_by_both_names_of_an_untraced_column_clears_everything(hub):
+    steps = [lambda df: df.rename(columns={"no": "id"}).sort_values("id", ignore_index=True)]
+    data = from_text(f"no,note\n17850.0,{MARKER}\n13047.0,bob\n", {"id": int}, steps=steps)
+    data.run()
+    assert hub.erase("data", "id", 17850).not_cleared == ["data/raw"]
+    assert [hub.erase("data", column, 17850).not_cleared for column in ("no", "id")] == [[], []]
+    assert data.run().rows == 1
+    assert MARKER not in everything_stored(hub)
+
+
+def test_published_text_that_looks_like_the_number_is_someone_else(hub):
+    hub.write("t", pd.DataFrame({"id": ["1", "1.0", "x"]}))
+    assert (hub.erase("t", "id", 1).similar, hub.version("t").rows) == (["1.0"], 2)
+
+
+GROUPS = f"customer,n,note\nann,1,a\n,2,b\nbob,3,{MARKER}\n,4,{MARKER}\n,0,{MARKER}\ncy,5,c\n"
+
+
+def fill(df):
+    return df.assign(customer=df["customer"].ffill()).query("n > 0")
+
+
+def test_rows_that_a_step_gives_to_the_person_go_to_nobody_else(hub):
+    data = from_text(GROUPS, {"n": int}, steps=[fill])
+    data.run()
+    assert hub.erase("data", "customer", "bob").not_cleared == []
+    assert hub.read(data.run())["n"].tolist() == [1, 2, 5]
+    assert MARKER not in everything_stored(hub)
+
+
+def test_a_run_is_refused_if_the_rows_given_to_the_person_cannot_be_traced(hub):
+    from_text(GROUPS, {"n": int}, steps=[fill]).run()
+    hub.erase("data", "customer", "bob")
+    with pytest.raises(mdh.StepError, match="cannot be traced"):
+        from_text(GROUPS, {"n": int}, steps=[fill, lambda df: df.reset_index(drop=True)]).run()
+    assert MARKER not in everything_stored(hub)
+    untouched = from_text("customer,n\nbob,1\n,2\ncy,3\n", {"n": int}, steps=[lambda df: df.reset_index(drop=True)])
+    assert untouched.run().rows == 2
+
+
+@pytest.mark.usefixtures("either_hub")
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_the_message_of_a_gate_is_cleared(hub, is_overtaken):
+    def no_whale(df):
+        if is_overtaken:
+            hub.erase("data", "email", ANN)
+        return False, f"{df['email'][0]} of {MARKER} has too many rows"
+
+    run(PEOPLE)
+    run(PEOPLE, gates=[no_whale])
+    if not is_overtaken:
+        assert hub.erase("data", "email", ANN).not_cleared == []
+    stored = everything_stored(hub)
+    assert (ANN in stored, MARKER in stored) == (False, False)
+    (contract,) = (check for check in hub.attempts("data")[0].checks if check.name == "contract")
+    assert contract.figures["loggable_columns"] == ["email", "id"]
+
+
+@pytest.mark.usefixtures("either_hub")
+def test_a_row_that_became_the_header_is_erased_and_stays_out(hub):
+    run(PEOPLE)
+    run(f"{MARKER},{ANN}\n4,cy@x.org\n5,{ANN}\n", "b.csv")
+    assert hub.erase("data", "email", ANN).not_cleared == []
+    with pytest.raises(mdh.SourceError, match="name of a column"):
+        run(PEOPLE)
+    stored = everything_stored(hub)
+    assert (ANN in stored, MARKER in stored, "cy@x.org" in stored) == (False, False, True)
+    assert hub.verify().damage == []
+
+
+@pytest.mark.parametrize("prefix", [None, "email"])
+@pytest.mark.parametrize("is_expired", [False, True])
+def test_a_dummy_column_of_the_person_is_dropped(hub, prefix, is_expired):
+    steps = [lambda df: df.join(pd.get_dummies(df["email"], prefix=prefix))]
+    run("id,email\n2,bob@x.org\n", steps=steps)
+    run(PEOPLE, steps=steps)
+    if is_expired:
+        run("id,email\n3,bob@x.org\n", steps=steps)
+        hub.gc(**AT_ONCE)
+    assert hub.erase("data", "email", ANN).not_cleared == []
+    assert run(PEOPLE, steps=steps).rows == 1
+    assert ANN not in everything_stored(hub)
+    assert hub.verify().damage == []
+
+
+def test_a_column_that_is_named_like_a_short_id_stays(hub):
+    frame = pd.DataFrame({"id": [17, 18], "17": [0.5, 0.25], "week_17": [1, 2]})
+    hub.write("t", frame)
+    assert hub.erase("t", "id", 17).not_cleared == []
+    assert hub.read(hub.write("t", frame)).columns.tolist() == hub.read("t@0.1").columns.tolist() == [*frame]
