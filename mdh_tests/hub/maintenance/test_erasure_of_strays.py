@@ -53,6 +53,16 @@ def test_a_later_run_with_a_wrong_header_leaves_the_person_out(hub, header, file
     assert (ANN in stored, "cy@x.org" in stored) == (False, True)
 
 
+@pytest.mark.parametrize("other", ["2020-01-02", "basic"])
+def test_a_later_run_that_swaps_a_name_with_a_date_or_a_label_leaves_the_person_out(hub, other):
+    columns = {"user": pa.Column(str), "other": pa.Column(str, pa.Check.isin([other]))}
+    rows = f"{MARKER},{other}\nbob,{other}\n"
+    run(f"user,other\n{rows}", columns=columns)
+    hub.erase("data", "user", MARKER)
+    run(f"other,user\n{rows}", columns=columns)
+    assert (MARKER in everything_stored(hub), hub.version("data/raw").rows) == (False, 1)
+
+
 def test_a_later_write_with_a_wrong_header_leaves_the_person_out(hub):
     hub.write("t", pd.DataFrame({"email": [ANN, "bob@x.org"]}))
     hub.erase("t", "email", ANN)

@@ -51,6 +51,7 @@ def without_strays(
         has_column = strays.has_column(names, table.schema)
         if not has_column and cleaned is not None and sources.has_values(name, cleaned).any():
             continue
+        gone |= strays.swapped(values, name, table, published)
         kinds, expected = strays.kinds(names, table), set(strays.kinds([name], published)) - {Kind.BLANK}
         for sighting in strays.sightings(values, names, table, ~np.isin(kinds, list(expected))):
             kind = strays.kind_of(sighting.text)

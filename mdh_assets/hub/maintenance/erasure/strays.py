@@ -1,7 +1,7 @@
 """Finds an erased value that is under the wrong column, as when a file misnames or swaps its headers.
 
-A value is a number, an address or other text. It is a stray if its row has no value of that kind in the erased column,
-and if the column that holds it has no such values in sound rows. So a quantity of 17 is never taken for customer 17.
+A value is a number, a date, an address or other text. It is a stray if its row has no value of that kind in the erased
+column, and if its own column has no such values in sound rows. So a quantity of 17 is never taken for customer 17.
 """
 
 from __future__ import annotations
@@ -22,9 +22,10 @@ from mdh_assets.hub.maintenance.erasure import sources
 from mdh_assets.publishing import erased
 from mdh_assets.publishing.erased import Erasure
 from mdh_assets.tables import arrow, formatting
-from mdh_assets.tables.masks import Mask, matches
+from mdh_assets.tables.masks import Mask, matches, to_mask
 
 _NUMBER = r"\s*[-+]?\d[\d., ]*"
+_DATE = r"\s*\d{1,4}[-/]\d\d?[-/]\d{1,4}([ T].*)?"
 _LONG_NUMBER = 7
 
 
@@ -33,6 +34,11 @@ class Kind(IntEnum):
     NUMBER = 1
     ADDRESS = 2
     TEXT = 3
+    DATE = 4
+
+
+# A later pattern wins over an earlier one.
+_PATTERNS = {Kind.TEXT: r"(?s:.*[\pL\pN].*)", Kind.ADDRESS: "(?s:.*@.*)", Kind.DATE: _DATE, Kind.NUMBER: _NUMBER}
 
 
 class Sighting(NamedTuple):
@@ -44,7 +50,8 @@ class Sighting(NamedTuple):
 
 
 def kind_of(text: str) -> Kind:
-    return Kind.NUMBER if re.fullmatch(_NUMBER, text) else Kind.ADDRESS if "@" in text else Kind.TEXT
+    fitting = (kind for kind in (Kind.NUMBER, Kind.DATE, Kind.ADDRESS) if re.fullmatch(_PATTERNS[kind], text))
+    return next(fitting, Kind.TEXT)
 
 
 def is_distinctive(text: str) -> bool:
@@ -60,7 +67,7 @@ def kinds(names: Sequence[str], table: pa.Table) -> Mask:
             found[owners[values.is_valid().to_numpy()]] = Kind.NUMBER
             continue
         text = formatting.column_as_text(values, formatting.KEY)
-        for kind, pattern in ((Kind.TEXT, r"(?s).*[\pL\pN].*"), (Kind.ADDRESS, "(?s).*@.*"), (Kind.NUMBER, _NUMBER)):
+        for kind, pattern in _PATTERNS.items():
             found[owners[matches(text, pattern)]] = kind
     return found
 
@@ -90,6 +97,25 @@ def is_usual(sighting: Sighting, names: Sequence[str], table: pa.Table, is_publi
     kind, own = kind_of(sighting.text), kinds(names, table)
     sound = (own != Kind.BLANK) | (not has_column(names, table.schema)) if is_published else own == kind
     return bool((kinds([sighting.column], table)[sound] == kind).any())
+
+
+def swapped(erasures: Sequence[Erasure], name: str, table: pa.Table, published: pa.Table) -> Mask:
+    """Return the rows that have an erased value in a column of text, and one of that column's labels as their id."""
+    found = np.zeros(table.num_rows, bool)
+    ids = [values for values, _ in erased.cells(name, published) if arrow.is_text(values.type)]
+    if not ids:
+        return found
+    own, known = list(erased.cells(name, table)), ids[0].drop_null().unique()
+    for column in (field.name for field in published.schema if arrow.is_text(field.type)):
+        labels = published[column].drop_null().unique()
+        if not erased.columns_for(column, table.schema) or pc.any(pc.is_in(labels, known)).as_py():
+            continue
+        among = np.zeros(table.num_rows, bool)
+        for values, owners in (each for each in own if arrow.is_text(each[0].type)):
+            among[owners[to_mask(pc.is_in(values, labels))]] = True
+        if among.any():
+            found[among] |= erased.rows([each.in_raw(column) for each in erasures], table.filter(among))
+    return found
 
 
 def has_column(names: Sequence[str], schema: pa.Schema) -> bool:
