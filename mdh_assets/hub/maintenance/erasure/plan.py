@@ -33,8 +33,8 @@ class Erased:
         models: The consumers that read those rows.
         not_cleared: The stages that may still hold the person.
         similar: Other spellings of the value, which may be someone else's and so were left.
-        other_columns: The other columns that hold the value in rows that may be the person's, or are named after it.
         unchecked: The parts that are lost or damaged. What is left of their files is deleted.
+        other_columns: The other columns that hold the value in rows that may be the person's, or are named after it.
     """
 
     rows: dict[str, int] = field(default_factory=dict)
