@@ -14,10 +14,9 @@ from mdh_assets.core.names import fold
 from mdh_assets.core.refs import check_name
 from mdh_assets.hub.maintenance import gc
 from mdh_assets.hub.maintenance.erasure import guard as erase_guard
-from mdh_assets.hub.maintenance.erasure import quotes, strays
+from mdh_assets.hub.maintenance.erasure import quotes, strays, unchecked
 from mdh_assets.hub.maintenance.erasure import rewrite as erase_rewrite
 from mdh_assets.hub.maintenance.erasure import sources as erase_sources
-from mdh_assets.hub.maintenance.erasure import unchecked
 from mdh_assets.hub.maintenance.erasure.plan import Erased, as_numbers, other_spellings, plan_of
 from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
 from mdh_assets.hub.maintenance.erasure.search import Search

@@ -13,8 +13,7 @@ from mdh_assets.core.errors import Damaged, MdhError, NotFound, SourceError, Ste
 from mdh_assets.core.names import fold
 from mdh_assets.core.records import AttemptSpec, StepCount
 from mdh_assets.core.refs import Stage
-from mdh_assets.hub.maintenance.erasure import sources as sources
-from mdh_assets.hub.maintenance.erasure import strays
+from mdh_assets.hub.maintenance.erasure import sources, strays
 from mdh_assets.hub.maintenance.erasure.strays import Kind
 from mdh_assets.publishing import baseline, erased
 from mdh_assets.publishing.erased import Erasure

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mdh_assets.core.records import Part
 from mdh_assets.core.refs import Stage
-from mdh_assets.hub.maintenance.erasure import sources as sources
+from mdh_assets.hub.maintenance.erasure import sources
 from mdh_assets.hub.maintenance.erasure.leftovers import Leftovers
 from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
 from mdh_assets.publishing import erased
