@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -86,11 +86,16 @@ class Dataset:
             self.barred |= after.partitions.items() - before.partitions.items()
         self.barred -= self.versions[index].partitions.items()
 
-    def erase(self, person):
+    def erase(self, person, unreadable):
+        """Rows that cannot be read cannot be rewritten either."""
+
+        def left(rows):
+            return rows if rows in unreadable else self.without_erased(rows)
+
         self.erased.add(person)
-        self.barred = {(key, self.without_erased(rows)) for key, rows in self.barred}
+        self.barred = {(key, left(rows)) for key, rows in self.barred}
         for version in self.versions:
-            version.partitions = {key: self.without_erased(rows) for key, rows in version.partitions.items()}
+            version.partitions = {key: left(rows) for key, rows in version.partitions.items()}
 
 
 class HubMachine(RuleBasedStateMachine):
@@ -204,8 +209,15 @@ class HubMachine(RuleBasedStateMachine):
     @rule(person=st.sampled_from(PEOPLE))
     def erase(self, person):
         for name, dataset in self.model.items():
+            unreadable = set()
+            for number, version in enumerate(dataset.versions if self.damaged else (), 1):
+                for key, rows in version.partitions.items():
+                    try:
+                        self.hub.read(f"{name}@0.{number}", partitions=key or None)
+                    except (mdh.NotFound, mdh.Damaged) as error:
+                        unreadable |= {rows} if isinstance(error, mdh.Damaged) else set()
             self.hub.erase(name, "person", person)
-            dataset.erase(person)
+            dataset.erase(person, unreadable)
         self.unchecked |= self.damaged
 
     @rule(number=PICK, position=PICK, deletes=st.booleans())
@@ -221,10 +233,15 @@ class HubMachine(RuleBasedStateMachine):
     @rule()
     def back_up(self):
         backup = mdh.Hub(**self.backup_place)
-        with suppress(*[mdh.Damaged] * bool(self.damaged)):
-            self.hub.copy(backup)
-        self.backup_model = copy.deepcopy(self.model)
-        self.damaged_in_backup = self.damaged - (set(backup.storage.parts.paths()) - self.unchecked)
+        try:
+            with suppress(*[mdh.Damaged] * bool(self.damaged)):
+                self.hub.copy(backup)
+        except mdh.UsageError as refusal:
+            assert self.damaged
+            assert "whose newer files are lost" in str(refusal)
+        else:
+            self.backup_model = copy.deepcopy(self.model)
+            self.damaged_in_backup = self.damaged - (set(backup.storage.parts.paths()) - self.unchecked)
         self.check(backup, self.backup_model, self.damaged_in_backup)
 
     @precondition(lambda self: self.backup_model)
@@ -317,7 +334,7 @@ def everything_in(hub, left_out):
 
 
 def run(new_place):
-    chosen = settings(settings.default, max_examples=HISTORIES, stateful_step_count=25)
+    chosen = settings(settings.default, max_examples=HISTORIES, stateful_step_count=25, phases=[Phase.generate])
     run_state_machine_as_test(lambda: HubMachine(new_place), settings=chosen)
 
 

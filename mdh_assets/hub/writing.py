@@ -57,7 +57,8 @@ def write(
         erase_guard.note_inputs(attempt, "validated", inputs)
         raw = data.read(ReadRequest(contract.names)) if isinstance(data, Source) else data
         erasures = erased.after_steps(erased.of_dataset(storage, spec.name))
-        raw = screen.without_strays(storage, spec, erasures, erased.remove_from_source(erasures, raw))
+        raw = erased.remove_from_source(erasures, raw)
+        screen.refuse_strays(storage, spec, erasures, raw.table)
         attempt.origins = raw.origins
         rows = RowTracker.open(Coercer(contract, options), raw.table, raw.origins).cleaned()
         return attempt.publish(attempt.validate(rows, contract, all_gates), version_spec)

@@ -41,9 +41,8 @@ class Cleaner:
             return source_rows
         raw = self._without_named(source_rows)
         cleaned = self._outcome.table if isinstance(self._outcome, RowTracker) else None
-        if (kept := screen.without_strays(self._stored.storage, self._stored.spec, erasures, raw, cleaned)) is not raw:
-            self._outcome = None
-        return kept
+        screen.refuse_strays(self._stored.storage, self._stored.spec, erasures, raw.table, cleaned)
+        return raw
 
     def _without_named(self, source_rows: Extract) -> Extract:
         erasures, steps = self._stored.erasures, self._pipeline.steps

@@ -194,6 +194,17 @@ def test_a_store_put_back_from_a_backup_keeps_the_newer_catalog(hub, change, is_
     assert hub.write("d", ratings(4, 4)).label == f"0.{len(expected) + 1}"
 
 
+def test_a_backup_keeps_its_rows_when_their_newer_files_are_lost(hub):
+    hub.write("d", ratings(1, 2))
+    hub.copy(mdh.Hub("backup"))
+    hub.erase("d", "id", 1)
+    put_the_store_back("backup")
+    hub.recover(apply=True)
+    with pytest.raises(mdh.UsageError, match="has rows of d@0.1 whose newer files are lost"):
+        hub.copy(mdh.Hub("backup"))
+    assert mdh.Hub("backup").read("d").equals(ratings(1, 2))
+
+
 def test_a_catalog_older_than_the_backup_is_rebuilt_from_its_store(hub):
     hub.tag(hub.write("d", ratings(1)), "prod")
     hub.write("d", ratings(2))

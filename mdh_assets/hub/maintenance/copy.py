@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from mdh_assets.core.errors import Damaged, NotFound, UsageError
 from mdh_assets.core.records import Part
-from mdh_assets.store.catalog import Connection, facts, journal, manifests, snapshots, versions
+from mdh_assets.store.catalog import Connection, facts, journal, manifests, parts, snapshots, versions
 from mdh_assets.store.catalog.snapshots import Snapshot
 from mdh_assets.store.storage import Storage
 
@@ -71,6 +71,7 @@ def copy(source: Storage, destination: Storage) -> Copied:
         unwanted = set(destination.parts.paths()) - {part.path for part in state.snapshot.parts}
         with destination.catalog.writing() as db:
             _refuse_loss(db, destination, state)
+            _refuse_damage(db, source, destination, state.snapshot.listing(damaged))
             snapshots.put(db, state.snapshot)
             facts.put(
                 db, state_when_copied=snapshots.summary(db), copied_from=json.dumps([state.hub_id, state.position])
@@ -137,6 +138,21 @@ def _refuse_loss(db: Connection, destination: Storage, source: _SourceState) -> 
             f"The copy at {place} has {newer[-1]}, which this hub lacks, so this hub seems to have been put back to "
             "an older state. Updating the copy would lose that. Restore from the copy, or copy to an empty place."
         )
+
+
+def _refuse_damage(db: Connection, source: Storage, destination: Storage, uncopied: Mapping[int, set[str]]) -> None:
+    """Raise if the update would replace rows that the copy has with parts that could not be copied.
+
+    `uncopied` has the paths of those parts, by the manifest that lists them.
+    """
+    for manifest_id in uncopied.keys() & {each.id for each in manifests.summaries(db)}:
+        if uncopied[manifest_id] - {part.path for part in parts.of_manifests(db, [manifest_id])}:
+            refs = ", ".join(version.ref for version in versions.holding(db, [manifest_id])[:8]) or "some rejects"
+            raise UsageError(
+                f"The copy at {destination.catalog.place} has rows of {refs} whose newer files are lost from "
+                f"{source.files.place}, so it was not updated. Restore from the copy, and repeat any erasure since. "
+                "Or publish the same rows again, or give them up and copy to an empty place."
+            )
 
 
 def _damage(source: Storage, damaged: Sequence[Part]) -> Damaged:

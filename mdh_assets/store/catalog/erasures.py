@@ -167,6 +167,16 @@ def passed_attempts(db: Connection, dataset: int) -> set[int]:
     return set(db.scalars(sa.select(a.id).where(a.dataset_id == dataset, a.status.in_(["published", "unchanged"]))))
 
 
+def passed_schemas(db: Connection, dataset: int) -> list[pa.Schema]:
+    """Return the schemas, of every stage, that runs which passed their checks have stored."""
+    query = (
+        sa.select(t.manifests.c.schema_id)
+        .join_from(t.members, t.manifests)
+        .where(t.members.c.dataset_id == dataset, among(t.members.c.attempt_id, passed_attempts(db, dataset)))
+    )
+    return [manifests.load_schema(db, schema_id) for schema_id in db.scalars(query.distinct()).all()]
+
+
 def cleanings(db: Connection, dataset: int) -> list[Cleaning]:
     """Return each attempt on the dataset that stored a cleaned stage or found it unchanged, oldest first."""
     a, kept = t.attempts.c, t.attachments.c
@@ -323,17 +333,21 @@ def redact(db: Connection, dataset: int, redacted: Callable[[str], str]) -> None
             for name, value in within(figures).items()
         }
 
+    def in_meta(declared: dict[str, Any]) -> dict[str, Any]:
+        return {name: within(value) if name == "meta" else value for name, value in declared.items()}
+
+    special: dict[str, Callable[[Any], Any]] = {"figures": in_figures, "declared": in_meta}
     attempt_ids, version_ids = (sa.select(each.c.id).filter_by(dataset_id=dataset) for each in (t.attempts, t.versions))
     for table, own, names in (
         (t.attempts, t.attempts.c.dataset_id == dataset, ["error"]),
         (t.checks, t.checks.c.attempt_id.in_(attempt_ids), ["summary", "figures"]),
-        (t.versions, t.versions.c.dataset_id == dataset, ["cause", "message"]),
+        (t.versions, t.versions.c.dataset_id == dataset, ["cause", "message", "declared"]),
         (t.consumers, t.consumers.c.version_id.in_(version_ids), ["columns"]),
         (t.retrains, t.retrains.c.version_id.in_(version_ids), ["reason", "error"]),
     ):
         keys = list(table.primary_key)
         for row in db.execute(sa.select(*keys, *table.c[tuple(names)]).where(own)).mappings().all():
-            new = {name: (in_figures if name == "figures" else within)(row[name]) for name in names}
+            new = {name: special.get(name, within)(row[name]) for name in names}
             if changed := {name: value for name, value in new.items() if value != row[name]}:
                 db.execute(sa.update(table).where(*(key == row[key] for key in keys)).values(**changed))
 

@@ -56,6 +56,14 @@ class Snapshot:
         hub_id, number = json.loads(self.facts.get("copied_from", "[null, 0]"))
         return hub_id, number
 
+    def listing(self, wanted: Iterable[Part]) -> dict[int, set[str]]:
+        """Return the paths of these parts, by the id of each manifest that lists them."""
+        paths, found = {part.id: part.path for part in wanted}, dict[int, set[str]]()
+        for row in self.rows[t.manifest_parts] if paths else ():
+            if row["part_id"] in paths:
+                found.setdefault(row["manifest_id"], set()).add(paths[row["part_id"]])
+        return found
+
     def lacks(self, other: Snapshot) -> list[str]:
         """Return the versions and erasures that the other snapshot has and this one has not."""
         own = self.history

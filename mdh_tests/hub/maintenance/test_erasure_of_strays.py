@@ -44,29 +44,73 @@ def test_the_value_under_a_wrong_header_is_erased(hub, header):
 @WRONG_HEADERS
 @pytest.mark.parametrize("file", ["a.csv", "b.csv"])
 @pytest.mark.parametrize("steps", [[], [lambda df: df]])
-def test_a_later_run_with_a_wrong_header_leaves_the_person_out(hub, header, file, steps):
+def test_a_later_run_with_a_wrong_header_is_refused(hub, header, file, steps):
     run(PEOPLE, steps=steps)
     hub.erase("data", "email", ANN)
-    with suppress(mdh.StepError):
+    with pytest.raises(mdh.SourceError, match="erased person's value in another column"):
         run(f"{header}\n3,{ANN}\n4,cy@x.org\n", file, steps=steps)
-    stored = everything_stored(hub)
-    assert (ANN in stored, "cy@x.org" in stored) == (False, True)
+    assert ANN not in everything_stored(hub)
 
 
 @pytest.mark.parametrize("other", ["2020-01-02", "basic"])
-def test_a_later_run_that_swaps_a_name_with_a_date_or_a_label_leaves_the_person_out(hub, other):
+def test_a_later_run_that_swaps_a_name_with_a_date_or_a_label_is_refused(hub, other):
     columns = {"user": pa.Column(str), "other": pa.Column(str, pa.Check.isin([other]))}
     rows = f"{MARKER},{other}\nbob,{other}\n"
     run(f"user,other\n{rows}", columns=columns)
     hub.erase("data", "user", MARKER)
-    run(f"other,user\n{rows}", columns=columns)
+    with pytest.raises(mdh.SourceError, match="erased person"):
+        run(f"other,user\n{rows}", columns=columns)
     assert (MARKER in everything_stored(hub), hub.version("data/raw").rows) == (False, 1)
 
 
-def test_a_later_write_with_a_wrong_header_leaves_the_person_out(hub):
-    hub.write("t", pd.DataFrame({"email": [ANN, "bob@x.org"]}))
+@pytest.mark.parametrize(("person", "other"), [(ANN, "bob@x.org"), (17, 18), ("Jordan", "Al")])
+def test_a_renamed_column_is_refused_until_it_is_erased_too(hub, person, other):
+    hub.write("t", pd.DataFrame({"id": [person, other], "about": [other, person]}))
+    hub.erase("t", "id", person)
+    renamed = pd.DataFrame({"who": [person, other], "mentions": [other, person]})
+    hub.write("t", renamed[1:][["who"]].reset_index(drop=True))
+    for _ in range(2):
+        with pytest.raises(mdh.SourceError, match="The column is 'who'"):
+            hub.write("t", renamed)
+    hub.erase("t", "who", person)
+    assert hub.read(hub.write("t", renamed)).to_dict("list") == {"who": [other], "mentions": [person]}
+
+
+def test_a_column_that_no_version_has_can_be_erased_by_for_someone_who_is_erased(hub):
+    hub.write("t", pd.DataFrame({"id": [17, 18]}))
+    hub.erase("t", "id", 17)
+    with pytest.raises(mdh.NotFound):
+        hub.erase("t", "who", 18)
+    hub.erase("t", "who", 17)
+    assert hub.read(hub.write("t", pd.DataFrame({"who": [17.0, 18.0]})))["who"].tolist() == [18]
+
+
+def test_a_dataset_may_drop_the_erased_column(hub):
+    hub.write("t", pd.DataFrame({"id": [17, 18], "quantity": [1, 17]}))
+    hub.erase("t", "id", 17)
+    assert [hub.write("t", pd.DataFrame({"quantity": [17, n]})).rows for n in (1, 2)] == [2, 2]
+
+
+def test_a_guests_row_is_never_dropped_on_a_guess(hub):
+    frame = pd.DataFrame({"email": [ANN, "bob@x.org", None], "referrer": [None, None, ANN]})
+    hub.write("t", frame)
+    assert (hub.erase("t", "email", ANN).other_columns, hub.version("t").rows) == (["referrer"], 2)
+    with pytest.raises(mdh.SourceError, match="force the run"):
+        hub.write("t", frame)
+    assert hub.write("t", frame, force=True).rows == 2
+
+
+def test_a_column_of_the_source_that_is_named_like_the_person_stays(hub):
+    frame = pd.DataFrame({"name": ["May", "Bob"], "May": [3, 0]})
+    hub.write("t", frame)
+    assert hub.erase("t", "name", "May").other_columns == ["May"]
+    assert hub.read(hub.write("t", frame)).to_dict("list") == {"name": ["Bob"], "May": [0]}
+
+
+def test_the_value_is_cleared_from_a_versions_meta(hub):
+    hub.write("t", pd.DataFrame({"email": [ANN, "bob@x.org"]}), meta={"who": ANN, "n": 1})
     hub.erase("t", "email", ANN)
-    assert hub.write("t", pd.DataFrame({"mail": [ANN, "bob@x.org"]})).rows == 1
+    assert (hub.version("t").meta, ANN in everything_stored(hub)) == ({"who": "[erased]", "n": 1}, False)
 
 
 def test_a_quantity_is_not_taken_for_a_short_id(hub):

@@ -75,6 +75,10 @@ def _describe(reader: DatasetReader, column: str, value: Any, salt: str) -> Eras
     is_declared = any(fold(column) in map(fold, erase_sources.paths(schema)) for schema in schemas)
     found = (cells for table in reader.every_part(column) for cells, _ in erased.cells(column, table))
     if not is_declared and not any(map(len, found)) and not reader.damaged and not _is_erased_by(reader, column):
+        # A source may have renamed the column of someone who is erased already. Its run is refused, so nothing has it.
+        for each in erased.of_dataset(reader.storage, reader.name):
+            if each.like(str(value)).hash == each.hash:
+                return Erasure.of(column, value, each.is_number, salt)
         hint = suggest(column, {path for schema in schemas for path in erase_sources.paths(schema)})
         raise NotFound(f"No version of {reader.name} has a plain column or a nested field {column!r}.{hint}")
     is_number = any(map(arrow.is_number, types))

@@ -59,13 +59,12 @@ class Leftovers:
                 if not len(positions):
                     continue
                 misplaced = np.zeros(len(own), bool) if self._is_usual(sighting) else own != kind
-                if is_distinctive:
+                # A row that passed its checks may be someone else's, so it is never removed on a guess.
+                is_sure = is_distinctive and not has_passed
+                if is_sure:
                     self.rows[manifest_id] += positions[misplaced].tolist()
-                    unsure = ~misplaced & ((own == Kind.BLANK) | (not has_passed))
-                    is_doubt = unsure.any() and not self._is_mentioning(sighting.column)
-                else:
-                    is_doubt = misplaced.any()
-                if is_doubt:
+                unsure = is_distinctive & ~misplaced & ((own == Kind.BLANK) | (not has_passed))
+                if (misplaced.any() and not is_sure) or (unsure.any() and not self._is_mentioning(sighting.column)):
                     self.doubts[manifest_id].add(sighting.column)
             start += part.rows
 
@@ -121,6 +120,8 @@ class Leftovers:
         every = {name for schema in reader.schemas.values() for name in schema.names}
         known = {fold(name) for id_ in self._passed for name in reader.manifests[id_].schema.names}
         known |= {*map(fold, [*self._names, RULES, FILE, ROW])}
+        raw = (reader.manifests[each.manifest_id] for each in reader.holders if each.stage == "raw")
+        in_raw = {name for content in raw for name in content.schema.names}
         is_distinctive, header = strays.is_distinctive(self._value), set[str]()
         for name in sorted(name for name in every if quote.search(name) and name not in self._names):
             holding = [id_ for id_ in self._held if name in reader.manifests[id_].schema.names]
@@ -131,7 +132,9 @@ class Leftovers:
                 header.update(other for layout in layouts for other in layout if fold(other) not in known)
                 continue
             is_theirs, is_shared = self._filled_by(name, holding)
-            if not is_shared and (is_theirs or is_distinctive):
+            # A word or a number, such as `May`, may name a column of the source by chance.
+            is_made = strays.kind_of(self._value) == Kind.ADDRESS or (bool(in_raw) and name not in in_raw)
+            if is_made and not is_shared and (is_theirs or is_distinctive):
                 self.new_names[name] = None
             elif strays.kind_of(self._value) == Kind.ADDRESS:
                 header.add(name)

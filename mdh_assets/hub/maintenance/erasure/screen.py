@@ -20,7 +20,8 @@ from mdh_assets.publishing.erased import Erasure
 from mdh_assets.sources.base import Extract
 from mdh_assets.steps import tracing
 from mdh_assets.steps.row_tracker import RowTracker
-from mdh_assets.store.catalog import manifests, parts
+from mdh_assets.store.catalog import datasets, manifests, parts
+from mdh_assets.store.catalog import erasures as erasure_records
 from mdh_assets.store.storage import Storage
 from mdh_assets.tables.masks import Mask
 
@@ -33,42 +34,65 @@ def names_are_enough(erasures: Sequence[Erasure], source_rows: Extract) -> bool:
     return all(each.hash in found for each in erasures)
 
 
-def without_strays(
-    storage: Storage, spec: AttemptSpec, erasures: Sequence[Erasure], raw: Extract, cleaned: pa.Table | None = None
-) -> Extract:
-    """Return the rows without those that hold an erased value under the wrong column, or raise if that is in doubt.
+def refuse_strays(
+    storage: Storage, spec: AttemptSpec, erasures: Sequence[Erasure], raw: pa.Table, cleaned: pa.Table | None = None
+) -> None:
+    """Raise if an erased value may be under the wrong column. Only the user can tell, so no row is dropped on a guess.
 
-    `cleaned` is what the steps made of the rows, if there are steps.
+    `cleaned` is what the steps made of the rows, if there are steps. A forced run says that the rows are another's.
     """
-    if not erasures:
-        return raw
+    if not erasures or spec.force:
+        return
     published, last_raw = _sample(storage, spec, "validated"), _sample(storage, spec, "raw")
-    table, gone = raw.table, np.zeros(raw.table.num_rows, bool)
+    found_by_name = {each.hash for each in erasures if each.columns_in(raw.schema)}
     for name, own, recorded in _by_column(erasures):
         names, values = list(dict.fromkeys([name, *(each.column_name for each in recorded)])), [*own, *recorded]
-        _refuse_header(values, table, published)
-        has_column = strays.has_column(names, table.schema)
-        if not has_column and cleaned is not None and sources.has_values(name, cleaned).any():
-            continue
-        gone |= strays.swapped(values, name, table, published)
-        kinds, expected = strays.kinds(names, table), set(strays.kinds([name], published)) - {Kind.BLANK}
-        for sighting in strays.sightings(values, names, table, ~np.isin(kinds, list(expected))):
-            kind = strays.kind_of(sighting.text)
-            misplaced = sighting.rows[kinds[sighting.rows] != kind]
-            samples = ((published, True), (last_raw, False), (table, False))
-            if not len(misplaced) or any(strays.is_usual(sighting, names, *sample) for sample in samples):
-                continue
-            if strays.is_distinctive(sighting.text):
-                gone[misplaced] = True
-            elif (has_column or strays.has_column(names, published.schema)) and (
-                kind not in strays.kinds([sighting.column], published)
-            ):
-                raise SourceError(
-                    f"Some rows have no usable {name!r}, and hold an erased person's value in another column, so "
-                    "nothing was stored. Correct the source's headers, or erase the value by that column too.",
-                    f"The column is {sighting.column!r}.",
-                )
-    return erased.remove_from_source((), raw, gone) if gone.any() else raw
+        _refuse_header(values, raw, published)
+        if strays.has_column(names, raw.schema):
+            column = _misplaced_in(name, names, values, raw, published, last_raw)
+        elif cleaned is None or not sources.has_values(name, cleaned).any():
+            column = _renamed_to(storage, spec, names, [each for each in values if each.hash not in found_by_name], raw)
+        else:
+            column = None
+        if column:
+            raise SourceError(
+                f"Some rows have no usable {name!r}, and hold an erased person's value in another column, so nothing "
+                "was stored. Correct the source's headers, or erase the value by that column too. If the rows are "
+                "someone else's, force the run (--force, force=True).",
+                f"The column is {column!r}.",
+            )
+
+
+def _misplaced_in(
+    name: str, names: Sequence[str], values: Sequence[Erasure], raw: pa.Table, published: pa.Table, last_raw: pa.Table
+) -> str | None:
+    """Return the column that holds an erased value in place of the erased column, which the source does have."""
+    if column := strays.swapped(values, name, raw, published):
+        return column
+    kinds, expected = strays.kinds(names, raw), set(strays.kinds([name], published)) - {Kind.BLANK}
+    samples = ((published, True), (last_raw, False), (raw, False))
+    for sighting in strays.sightings(values, names, raw, ~np.isin(kinds, list(expected))):
+        own = set(kinds[sighting.rows]) - {strays.kind_of(sighting.text)}
+        if own == {Kind.BLANK}:
+            is_explained = any(strays.is_filled_beside(sighting.column, names, table) for table, _ in samples)
+        else:
+            is_explained = not own or any(strays.is_usual(sighting, names, *sample) for sample in samples)
+        if not is_explained:
+            return sighting.column
+    return None
+
+
+def _renamed_to(
+    storage: Storage, spec: AttemptSpec, names: Sequence[str], values: Sequence[Erasure], raw: pa.Table
+) -> str | None:
+    """Return a column that holds an erased value, and has come since the erased column left the source."""
+    if not values:
+        return None
+    with storage.catalog.reading() as db:
+        layouts = erasure_records.passed_schemas(db, datasets.id_of(db, spec.name))
+    beside = [path for schema in layouts if strays.has_column(names, schema) for path in sources.paths(schema)]
+    everywhere = np.full(raw.num_rows, bool(beside))
+    return next((each.column for each in strays.sightings(values, beside, raw, everywhere)), None)
 
 
 def without_cells(error: Exception) -> Exception:
@@ -95,13 +119,13 @@ def _refuse_header(erasures: Sequence[Erasure], table: pa.Table, published: pa.T
     new = pa.table({"value": pa.array([name for name in table.column_names if fold(name) not in known], pa.string())})
     theirs = new.filter(erased.rows([replace(each, column_name="value") for each in erasures], new))[0].to_pylist()
     names = [each.column_name for each in erasures]
-    # A short number may well name a column, unless it comes with rows that lack the erased column.
-    if any(map(strays.is_distinctive, theirs)) or (
+    # A word or a number may well name a column, unless it comes with rows that lack the erased column.
+    if Kind.ADDRESS in map(strays.kind_of, theirs) or (
         theirs and strays.has_column(names, published.schema) and not strays.kinds(names, table).all()
     ):
         raise SourceError(
             "An erased person's value is the name of a column, so nothing was stored. If a file lacks its header, "
-            "add one. Otherwise take that column out of the source."
+            "add one. Otherwise take that column out of the source, or force the run."
         )
 
 

@@ -99,12 +99,11 @@ def is_usual(sighting: Sighting, names: Sequence[str], table: pa.Table, is_publi
     return bool((kinds([sighting.column], table)[sound] == kind).any())
 
 
-def swapped(erasures: Sequence[Erasure], name: str, table: pa.Table, published: pa.Table) -> Mask:
-    """Return the rows that have an erased value in a column of text, and one of that column's labels as their id."""
-    found = np.zeros(table.num_rows, bool)
+def swapped(erasures: Sequence[Erasure], name: str, table: pa.Table, published: pa.Table) -> str | None:
+    """Return a column of text that has an erased value, in a row whose id is one of that column's labels."""
     ids = [values for values, _ in erased.cells(name, published) if arrow.is_text(values.type)]
     if not ids:
-        return found
+        return None
     own, known = list(erased.cells(name, table)), ids[0].drop_null().unique()
     for column in (field.name for field in published.schema if arrow.is_text(field.type)):
         labels = published[column].drop_null().unique()
@@ -113,9 +112,14 @@ def swapped(erasures: Sequence[Erasure], name: str, table: pa.Table, published: 
         among = np.zeros(table.num_rows, bool)
         for values, owners in (each for each in own if arrow.is_text(each[0].type)):
             among[owners[to_mask(pc.is_in(values, labels))]] = True
-        if among.any():
-            found[among] |= erased.rows([each.in_raw(column) for each in erasures], table.filter(among))
-    return found
+        if among.any() and erased.rows([each.in_raw(column) for each in erasures], table.filter(among)).any():
+            return str(column)
+    return None
+
+
+def is_filled_beside(column: str, names: Sequence[str], table: pa.Table) -> bool:
+    """Return whether a row has both an id and a value in this column, which is then no other name for the id."""
+    return bool(np.logical_and(kinds([column], table), kinds(names, table)).any())
 
 
 def has_column(names: Sequence[str], schema: pa.Schema) -> bool:
