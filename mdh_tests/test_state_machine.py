@@ -167,7 +167,8 @@ class HubMachine(RuleBasedStateMachine):
             return
         # An erasure can make barred rows equal to those that are published already.
         assert force or (key, kept) not in dataset.barred or head.get(key) == kept
-        dataset.barred.discard((key, kept))
+        if force:
+            dataset.barred.discard((key, kept))
         dataset.commit(head | {key: kept})
         assert version.label == f"0.{len(dataset.versions)}"
         assert list(self.hub.read(version, partitions=key or None).itertuples(index=False)) == list(kept)

@@ -12,8 +12,8 @@ from mdh_assets.core.records import (
 )
 from mdh_assets.core.refs import check_name
 from mdh_assets.hub import reading
+from mdh_assets.hub.maintenance.erasure import doubts
 from mdh_assets.hub.maintenance.erasure import guard as erase_guard
-from mdh_assets.hub.maintenance.erasure import screen
 from mdh_assets.parsing.coercer import Coercer
 from mdh_assets.parsing.options import ParseOptions
 from mdh_assets.publishing import erased, publisher
@@ -58,7 +58,7 @@ def write(
         raw = data.read(ReadRequest(contract.names)) if isinstance(data, Source) else data
         erasures = erased.after_steps(erased.of_dataset(storage, spec.name))
         raw = erased.remove_from_source(erasures, raw)
-        screen.refuse_strays(storage, spec, erasures, raw.table)
+        doubts.refuse(storage, spec, erasures, raw.table)
         attempt.origins = raw.origins
         rows = RowTracker.open(Coercer(contract, options), raw.table, raw.origins).cleaned()
         return attempt.publish(attempt.validate(rows, contract, all_gates), version_spec)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from mdh_assets.hub.maintenance.erasure import screen
+from mdh_assets.hub.maintenance.erasure import doubts, screen
 from mdh_assets.parsing.coercer import Coercer
 from mdh_assets.pipeline.spec import PipelineSpec
 from mdh_assets.pipeline.stored_stages import StoredStages
@@ -41,7 +41,7 @@ class Cleaner:
             return source_rows
         raw = self._without_named(source_rows)
         cleaned = self._outcome.table if isinstance(self._outcome, RowTracker) else None
-        screen.refuse_strays(self._stored.storage, self._stored.spec, erasures, raw.table, cleaned)
+        doubts.refuse(self._stored.storage, self._stored.spec, erasures, raw.table, cleaned)
         return raw
 
     def _without_named(self, source_rows: Extract) -> Extract:

@@ -231,3 +231,12 @@ def remove_after_steps(erasures: Sequence[Erasure], tracker: RowTracker) -> RowT
         return tracker
     counts = replace(tracker.counts, steps=(*tracker.counts.steps, StepCount("erased", len(gone), int(gone.sum()), 0)))
     return replace(tracker, table=without(erasures, tracker.table, gone), trace=tracker.trace[~gone], counts=counts)
+
+
+def by_column(erasures: Sequence[Erasure]) -> Iterator[tuple[str, list[Erasure], list[Erasure]]]:
+    """Yield each erased column with its erasures, and those of the same values that were recorded for raw."""
+    named = after_steps(erasures)
+    for name in dict.fromkeys(each.column_name for each in named):
+        own = [each for each in named if each.column_name == name]
+        hashes = {each.hash for each in own}
+        yield name, own, [each for each in erasures if each.stage == "raw" and each.hash in hashes]

@@ -38,10 +38,13 @@ def allow_again(db: Connection, dataset: int, member: Member, forced: bool = Fal
 
 def objection(db: Connection, dataset: int, member: Member, current: Member | None) -> str | None:
     """Return why this content may not be published in place of `current`, or None if it may."""
+    # An erasure can make rolled-back rows equal to those that are published.
+    if current is not None and current.digest == member.digest:
+        return None
     which = {"dataset_id": dataset, "partition": member.partition, "digest": member.digest}
     if label := db.scalar(sa.select(t.rolled_back.c.label).filter_by(**which)):
         return f"These are the rows of version {label}, which was rolled back. Fix the source, or {_FORCE} again."
-    if (current is None or current.digest != member.digest) and (found := _unverifiable(db, dataset, member)):
+    if found := _unverifiable(db, dataset, member):
         return (
             f"These may be the rows of version {found[0].label}, which was rolled back. That version expired before "
             f"someone was erased, so the two cannot be compared. If the source has been corrected, {_FORCE}."

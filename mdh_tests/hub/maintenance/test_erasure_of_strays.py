@@ -70,7 +70,7 @@ def test_a_renamed_column_is_refused_until_it_is_erased_too(hub, person, other):
     renamed = pd.DataFrame({"who": [person, other], "mentions": [other, person]})
     hub.write("t", renamed[1:][["who"]].reset_index(drop=True))
     for _ in range(2):
-        with pytest.raises(mdh.SourceError, match="The column is 'who'"):
+        with pytest.raises(mdh.SourceError, match="The value is under 'who'"):
             hub.write("t", renamed)
     hub.erase("t", "who", person)
     assert hub.read(hub.write("t", renamed)).to_dict("list") == {"who": [other], "mentions": [person]}
@@ -95,9 +95,33 @@ def test_a_guests_row_is_never_dropped_on_a_guess(hub):
     frame = pd.DataFrame({"email": [ANN, "bob@x.org", None], "referrer": [None, None, ANN]})
     hub.write("t", frame)
     assert (hub.erase("t", "email", ANN).other_columns, hub.version("t").rows) == (["referrer"], 2)
+    assert hub.write("t", frame).rows == 2
+
+
+@pytest.mark.parametrize("is_blank", [False, True])
+@pytest.mark.parametrize(("person", "other"), [(ANN, "bob@x.org"), ("ann", "bob")])
+def test_a_column_that_repeats_the_id_is_refused_once_the_id_is_gone(hub, person, other, is_blank):
+    hub.write("t", frame := pd.DataFrame({"id": [person, other], "login": [person, other]}))
+    hub.erase("t", "id", person)
+    with pytest.raises(mdh.SourceError, match="under 'login'"):
+        hub.write("t", frame.assign(id=[None, other]) if is_blank else frame[["login"]])
+
+
+def test_one_forced_run_settles_that_the_rows_are_someone_elses(hub):
+    hub.write("t", pd.DataFrame({"id": [17, 18]}))
+    hub.erase("t", "id", 17)
     with pytest.raises(mdh.SourceError, match="force the run"):
-        hub.write("t", frame)
-    assert hub.write("t", frame, force=True).rows == 2
+        hub.write("t", pd.DataFrame({"age": [17, 40]}))
+    hub.write("t", pd.DataFrame({"age": [17, 40]}), force=True)
+    assert hub.write("t", pd.DataFrame({"age": [17, 40, 41]})).rows == 3
+
+
+def test_rows_that_an_erasure_made_equal_to_rolled_back_ones_are_not_barred(hub):
+    hub.write("t", good := pd.DataFrame({"id": [17, 18]}))
+    hub.write("t", pd.DataFrame({"id": [18]}))
+    hub.rollback("t@0.1")
+    hub.erase("t", "id", 17)
+    assert hub.write("t", good).label == "0.3"
 
 
 def test_a_column_of_the_source_that_is_named_like_the_person_stays(hub):

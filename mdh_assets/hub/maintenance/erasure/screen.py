@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
-from mdh_assets.core.errors import Damaged, MdhError, NotFound, SourceError, StepError
-from mdh_assets.core.names import fold
-from mdh_assets.core.records import AttemptSpec, StepCount
-from mdh_assets.core.refs import Stage
+from mdh_assets.core.errors import MdhError, StepError
+from mdh_assets.core.records import StepCount
 from mdh_assets.hub.maintenance.erasure import sources, strays
-from mdh_assets.hub.maintenance.erasure.strays import Kind
-from mdh_assets.publishing import baseline, erased
+from mdh_assets.publishing import erased
 from mdh_assets.publishing.erased import Erasure
 from mdh_assets.sources.base import Extract
 from mdh_assets.steps import tracing
 from mdh_assets.steps.row_tracker import RowTracker
-from mdh_assets.store.catalog import datasets, manifests, parts
-from mdh_assets.store.catalog import erasures as erasure_records
-from mdh_assets.store.storage import Storage
 from mdh_assets.tables.masks import Mask
-
-_SAMPLE_ROWS = 10_000
 
 
 def names_are_enough(erasures: Sequence[Erasure], source_rows: Extract) -> bool:
@@ -34,108 +24,11 @@ def names_are_enough(erasures: Sequence[Erasure], source_rows: Extract) -> bool:
     return all(each.hash in found for each in erasures)
 
 
-def refuse_strays(
-    storage: Storage, spec: AttemptSpec, erasures: Sequence[Erasure], raw: pa.Table, cleaned: pa.Table | None = None
-) -> None:
-    """Raise if an erased value may be under the wrong column. Only the user can tell, so no row is dropped on a guess.
-
-    `cleaned` is what the steps made of the rows, if there are steps. A forced run says that the rows are another's.
-    """
-    if not erasures or spec.force:
-        return
-    published, last_raw = _sample(storage, spec, "validated"), _sample(storage, spec, "raw")
-    found_by_name = {each.hash for each in erasures if each.columns_in(raw.schema)}
-    for name, own, recorded in _by_column(erasures):
-        names, values = list(dict.fromkeys([name, *(each.column_name for each in recorded)])), [*own, *recorded]
-        _refuse_header(values, raw, published)
-        if strays.has_column(names, raw.schema):
-            column = _misplaced_in(name, names, values, raw, published, last_raw)
-        elif cleaned is None or not sources.has_values(name, cleaned).any():
-            column = _renamed_to(storage, spec, names, [each for each in values if each.hash not in found_by_name], raw)
-        else:
-            column = None
-        if column:
-            raise SourceError(
-                f"Some rows have no usable {name!r}, and hold an erased person's value in another column, so nothing "
-                "was stored. Correct the source's headers, or erase the value by that column too. If the rows are "
-                "someone else's, force the run (--force, force=True).",
-                f"The column is {column!r}.",
-            )
-
-
-def _misplaced_in(
-    name: str, names: Sequence[str], values: Sequence[Erasure], raw: pa.Table, published: pa.Table, last_raw: pa.Table
-) -> str | None:
-    """Return the column that holds an erased value in place of the erased column, which the source does have."""
-    if column := strays.swapped(values, name, raw, published):
-        return column
-    kinds, expected = strays.kinds(names, raw), set(strays.kinds([name], published)) - {Kind.BLANK}
-    samples = ((published, True), (last_raw, False), (raw, False))
-    for sighting in strays.sightings(values, names, raw, ~np.isin(kinds, list(expected))):
-        own = set(kinds[sighting.rows]) - {strays.kind_of(sighting.text)}
-        if own == {Kind.BLANK}:
-            is_explained = any(strays.is_filled_beside(sighting.column, names, table) for table, _ in samples)
-        else:
-            is_explained = not own or any(strays.is_usual(sighting, names, *sample) for sample in samples)
-        if not is_explained:
-            return sighting.column
-    return None
-
-
-def _renamed_to(
-    storage: Storage, spec: AttemptSpec, names: Sequence[str], values: Sequence[Erasure], raw: pa.Table
-) -> str | None:
-    """Return a column that holds an erased value, and has come since the erased column left the source."""
-    if not values:
-        return None
-    with storage.catalog.reading() as db:
-        layouts = erasure_records.passed_schemas(db, datasets.id_of(db, spec.name))
-    beside = [path for schema in layouts if strays.has_column(names, schema) for path in sources.paths(schema)]
-    everywhere = np.full(raw.num_rows, bool(beside))
-    return next((each.column for each in strays.sightings(values, beside, raw, everywhere)), None)
-
-
 def without_cells(error: Exception) -> Exception:
     """Return an error of steps that may have seen erased people, without the text that may quote them."""
     if isinstance(error, MdhError) and error.private:
         return type(error)(f"{error.public} The details are not kept, as they may quote an erased person.")
     return error
-
-
-def _sample(storage: Storage, spec: AttemptSpec, stage: Stage) -> pa.Table:
-    """Return the first rows of a stored stage, which show what each column usually holds."""
-    with suppress(NotFound, Damaged):
-        if found := baseline.find(storage, spec, stage):
-            last = found.members[-1]
-            with storage.catalog.reading() as db:
-                schema, listed = manifests.load_schema(db, last.schema_id), parts.of_manifests(db, [last.manifest_id])
-            return storage.parts.read(schema, listed[:1], found.version.ref).slice(0, _SAMPLE_ROWS)
-    return pa.table({})
-
-
-def _refuse_header(erasures: Sequence[Erasure], table: pa.Table, published: pa.Table) -> None:
-    """Raise if an erased value names a column, as it does when the person's row is read as the header."""
-    known = {*map(fold, published.column_names)}
-    new = pa.table({"value": pa.array([name for name in table.column_names if fold(name) not in known], pa.string())})
-    theirs = new.filter(erased.rows([replace(each, column_name="value") for each in erasures], new))[0].to_pylist()
-    names = [each.column_name for each in erasures]
-    # A word or a number may well name a column, unless it comes with rows that lack the erased column.
-    if Kind.ADDRESS in map(strays.kind_of, theirs) or (
-        theirs and strays.has_column(names, published.schema) and not strays.kinds(names, table).all()
-    ):
-        raise SourceError(
-            "An erased person's value is the name of a column, so nothing was stored. If a file lacks its header, "
-            "add one. Otherwise take that column out of the source, or force the run."
-        )
-
-
-def _by_column(erasures: Sequence[Erasure]) -> Iterator[tuple[str, list[Erasure], list[Erasure]]]:
-    """Yield each erased column with its erasures, and those of the same values that were recorded for raw."""
-    named = erased.after_steps(erasures)
-    for name in dict.fromkeys(each.column_name for each in named):
-        own = [each for each in named if each.column_name == name]
-        hashes = {each.hash for each in own}
-        yield name, own, [each for each in erasures if each.stage == "raw" and each.hash in hashes]
 
 
 def may_be_continued(erasures: Sequence[Erasure], source_rows: Extract, raw: Extract) -> bool:
@@ -156,7 +49,7 @@ def _attributed(
     shown, table = _shown_by(rows, erasures), source_rows.table
     named = erased.rows(shown, table)
     gone = named | _behind(erasures, rows)
-    for name, own, recorded in _by_column(erasures):
+    for name, own, recorded in erased.by_column(erasures):
         comparison = sources.Comparison(name, table, rows.table, rows.trace)
         for column in {name, *(each.column_name for each in recorded)} if comparison.has_rows else ():
             if erased.columns_for(column, table.schema):
@@ -169,7 +62,7 @@ def _attributed(
 
 def _fills_blanks(erasures: Sequence[Erasure], rows: RowTracker) -> bool:
     """Return whether more rows name somebody after the steps than before them, or none is left blank."""
-    for name, _, recorded in _by_column(erasures):
+    for name, _, recorded in erased.by_column(erasures):
         before = strays.kinds([name, *{each.column_name for each in recorded}], rows.raw)
         after = strays.kinds([name], rows.table)
         if np.count_nonzero(after) > np.count_nonzero(before) or after.all():
@@ -180,7 +73,7 @@ def _fills_blanks(erasures: Sequence[Erasure], rows: RowTracker) -> bool:
 def _behind(erasures: Sequence[Erasure], rows: RowTracker) -> Mask:
     """Return the raw rows behind the cleaned rows and the rejects of erased people."""
     raw, gone = rows.raw, np.zeros(rows.raw.num_rows, bool)
-    for name, own, _ in _by_column(erasures):
+    for name, own, _ in erased.by_column(erasures):
         if (theirs := erased.rows(own, rows.table)).any():
             gone |= sources.traced_back(name, theirs, rows.table, rows.trace, len(gone))[0]
     for rejects in rows.rejects:
@@ -239,7 +132,7 @@ def after_steps(erasures: Sequence[Erasure], rows: RowTracker) -> RowTracker:
 def _shown_by(rows: RowTracker, erasures: Sequence[Erasure]) -> list[Erasure]:
     """Return the erasures that apply to this run's raw rows, going by what its steps did."""
     shown, hashes = list[Erasure](), {each.hash for each in erased.after_steps(erasures)}
-    for name, own, recorded in _by_column(erasures):
+    for name, own, recorded in erased.by_column(erasures):
         comparison = sources.Comparison(name, rows.raw, rows.table, rows.trace)
         if not comparison.has_rows:
             shown += erased.before_steps([*own, *recorded])
