@@ -377,6 +377,8 @@ class Hub:
         """
         from mdh_assets.hub.maintenance.copy import copy
 
+        if not isinstance(destination, Hub):
+            raise UsageError(f"The destination must be a Hub, such as Hub('backup'), not {type(destination).__name__}.")
         return copy(self.storage, destination.storage)
 
     def recover(self, *, apply: bool = False) -> Recovery:

@@ -174,6 +174,37 @@ def test_rows_of_others_that_mention_the_person_stay(hub):
     assert run(text).rows == 1
 
 
+@pytest.mark.parametrize("placeholder", ["N/A", "none", "ask sales"])
+def test_a_placeholder_is_no_usable_id(hub, placeholder):
+    frame = pd.DataFrame({"email": [placeholder, "bob@x.org"], "mail": [ANN, "bob@x.org"]})
+    hub.write("listed", frame)
+    assert hub.erase("listed", "email", ANN).other_columns == ["mail"]
+    hub.write("refused", pd.DataFrame({"email": [ANN, "bob@x.org"]}))
+    hub.erase("refused", "email", ANN)
+    with pytest.raises(mdh.SourceError, match="under 'mail'"):
+        hub.write("refused", frame)
+
+
+@pytest.mark.parametrize("step", [lambda df: df.drop(columns="email"), lambda df: df.set_axis(["id", "to"], axis=1)])
+def test_raw_is_cleared_when_a_step_takes_the_column_away(hub, step):
+    data = from_text(PEOPLE, {"id": int}, steps=[step])
+    data.run()
+    assert hub.erase("data", "email", ANN).not_cleared == ["data/cleaned", "data"]
+    assert (hub.read("data/raw")["email"].tolist(), hub.verify().unfinished_erasures) == (["bob@x.org"], [])
+    assert hub.read(data.run())["id"].tolist() == [2]
+
+
+def test_a_trace_that_leads_to_someone_else_is_not_followed(hub):
+    steps = [lambda df: df.rename(columns={"mail": "email"})[::-1].set_axis(df.index)]
+    data = from_text(f"id,mail\n1,{ANN}\n2,bob@x.org\n3,cy@x.org\n", {"id": int}, steps=steps)
+    data.run()
+    assert hub.erase("data", "email", ANN).not_cleared == ["data/raw"]
+    with pytest.raises(mdh.StepError, match="to someone else's"):
+        data.run()
+    hub.erase("data", "mail", ANN)
+    assert hub.read("data/raw")["mail"].tolist() == ["bob@x.org", "cy@x.org"]
+
+
 def retype(df):
     return df.assign(customer=pd.to_numeric(df["customer"]).astype("Int64").astype("string"))
 

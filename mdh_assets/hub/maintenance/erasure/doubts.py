@@ -66,7 +66,7 @@ def _misplaced_in(
     samples = ((published, True), (last_raw, False), (raw, False))
     for sighting in strays.sightings(values, names, raw, ~np.isin(kinds, list(expected))):
         own = set(kinds[sighting.rows]) - {strays.kind_of(sighting.text)}
-        if own == {Kind.BLANK}:
+        if own == {Kind.BLANK} or (own and strays.kind_of(sighting.text) == Kind.ADDRESS):
             is_beside = any(strays.is_filled_beside(sighting.column, names, table) for table, _ in samples)
             is_explained = is_beside and not _names_the_rows_person(sighting, names, raw)
         else:

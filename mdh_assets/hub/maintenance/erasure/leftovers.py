@@ -63,7 +63,7 @@ class Leftovers:
                 is_sure = is_distinctive and not has_passed
                 if is_sure:
                     self.rows[manifest_id] += positions[misplaced].tolist()
-                unsure = is_distinctive & ~misplaced & ((own == Kind.BLANK) | (not has_passed))
+                unsure = is_distinctive & ~misplaced & ((own != kind) | (not has_passed))
                 if (misplaced.any() and not is_sure) or (unsure.any() and not self._is_mentioning(sighting.column)):
                     self.doubts[manifest_id].add(sighting.column)
             start += part.rows
@@ -108,7 +108,7 @@ class Leftovers:
         if column not in self._mentioning:
             there = [each.in_raw(column) for each in self._spellings]
             self._mentioning[column] = any(
-                (erased.rows(there, table) & (strays.kinds(self._names, table) != Kind.BLANK)).any()
+                (erased.rows(there, table) & (strays.kinds(self._names, table) == strays.kind_of(self._value))).any()
                 for table, is_published in self._parts_with(column)
                 if is_published
             )

@@ -75,7 +75,14 @@ def _behind(erasures: Sequence[Erasure], rows: RowTracker) -> Mask:
     raw, gone = rows.raw, np.zeros(rows.raw.num_rows, bool)
     for name, own, _ in erased.by_column(erasures):
         if (theirs := erased.rows(own, rows.table)).any():
-            gone |= sources.traced_back(name, theirs, rows.table, rows.trace, len(gone))[0]
+            behind = sources.traced_back(name, theirs, rows.table, rows.trace, len(gone))[0]
+            is_computed = sources.Comparison(name, raw, rows.table, rows.trace).source() is None
+            if behind.any() and is_computed and strays.is_elsewhere(own, raw, behind):
+                raise StepError(
+                    "The index that the steps return leads from an erased person's rows to someone else's, so nothing "
+                    "was stored. Let each row keep its own label, or take the person's rows out of the source."
+                )
+            gone |= behind
     for rejects in rows.rejects:
         rejected = sources.in_rejects(erased.after_steps(erasures), [], rejects, raw.schema)
         gone |= sources.equal_rows(raw, rejects.filter(rejected), raw.column_names)

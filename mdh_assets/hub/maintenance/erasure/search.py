@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mdh_assets.core.records import Part
 from mdh_assets.core.refs import Stage
-from mdh_assets.hub.maintenance.erasure import sources
+from mdh_assets.hub.maintenance.erasure import sources, strays
 from mdh_assets.hub.maintenance.erasure.leftovers import Leftovers
 from mdh_assets.hub.maintenance.erasure.reader import DatasetReader
 from mdh_assets.publishing import erased
@@ -247,17 +247,19 @@ class Search:
         theirs, named = self.mask(cleaning.cleaned), self.mask(cleaning.raw)
         if not link.has_trace or (trace := self.trace(cleaning)) is None:
             return has_column and bool(named.sum() >= theirs.sum())
+        cleaned = reader.table(cleaning.cleaned, name)
+        if not cleaned.num_columns:
+            return has_column
         if has_column and link.source:
             column = reader.table(cleaning.raw, link.source)
-            comparison = sources.Comparison(name, column, reader.table(cleaning.cleaned, name), trace)
+            comparison = sources.Comparison(name, column, cleaned, trace)
             self._remove_spellings(cleaning.raw, comparison.respellings(self.spellings, link.source, column), column)
             named = self.mask(cleaning.raw)
         if has_column and not theirs.any() and not named.any():
             return True
-        cleaned = reader.table(cleaning.cleaned, name)
-        if not cleaned.num_columns:
-            return has_column
         behind, is_complete = sources.traced_back(name, theirs, cleaned, trace, len(named))
+        if not link.source and behind.any() and strays.is_elsewhere(self.spellings, reader.table(cleaning.raw), behind):
+            return False
         self._remove(cleaning.raw, behind)
         if has_column and link.source:
             if (behind & ~named).any():

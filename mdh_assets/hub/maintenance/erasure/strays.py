@@ -26,6 +26,7 @@ from mdh_assets.tables.masks import Mask, matches, to_mask
 
 _NUMBER = r"\s*[-+]?\d[\d., ]*"
 _DATE = r"\s*\d{1,4}[-/]\d\d?[-/]\d{1,4}([ T].*)?"
+_WORD_FOR_NULL = r"(?i:\s*(#?n[./]?a\.?|nan|nil|null|none|missing|unknown)\s*)"
 _LONG_NUMBER = 7
 
 
@@ -38,7 +39,13 @@ class Kind(IntEnum):
 
 
 # A later pattern wins over an earlier one.
-_PATTERNS = {Kind.TEXT: r"(?s:.*[\pL\pN].*)", Kind.ADDRESS: "(?s:.*@.*)", Kind.DATE: _DATE, Kind.NUMBER: _NUMBER}
+_PATTERNS = {
+    Kind.TEXT: r"(?s:.*[\pL\pN].*)",
+    Kind.ADDRESS: "(?s:.*@.*)",
+    Kind.DATE: _DATE,
+    Kind.NUMBER: _NUMBER,
+    Kind.BLANK: _WORD_FOR_NULL,
+}
 
 
 class Sighting(NamedTuple):
@@ -60,7 +67,7 @@ def is_distinctive(text: str) -> bool:
 
 
 def kinds(names: Sequence[str], table: pa.Table) -> Mask:
-    """Return the kind of each row's value in these columns. A cell such as `-` or a ditto mark is blank."""
+    """Return the kind of each row's value in these columns. A cell such as `-`, `N/A` or a ditto mark is blank."""
     found = np.zeros(table.num_rows, np.int8)
     for values, owners in (each for name in names for each in erased.cells(name, table)):
         if arrow.is_number(values.type):
@@ -90,6 +97,17 @@ def sightings(erasures: Sequence[Erasure], names: Sequence[str], table: pa.Table
                 for text in texts.unique().to_pylist():
                     own = owners[theirs][pc.equal(texts, text).to_numpy()]
                     yield Sighting(column, text, positions[own])
+
+
+def is_elsewhere(erasures: Sequence[Erasure], raw: pa.Table, traced: Mask) -> bool:
+    """Return whether an erased value is in raw, but in none of the rows that the trace gives as the person's.
+
+    The trace is then wrong, as when a step sorts the rows and puts the old index back.
+    """
+    found = [
+        each.rows for each in sightings(erasures, (), raw, np.ones(len(traced), bool)) if is_distinctive(each.text)
+    ]
+    return bool(found) and not traced[np.concatenate(found)].any()
 
 
 def is_usual(sighting: Sighting, names: Sequence[str], table: pa.Table, is_published: bool = False) -> bool:
