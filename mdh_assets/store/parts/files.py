@@ -122,7 +122,8 @@ class PartStore:
                 if end is None or checksums.of_footer(end) != part.footer_checksum:
                     raise self._damage(what, part, _CHANGED)
 
-        self._each(check_footer, parts)
+        # On a local disk, threads would cost more than these short reads do.
+        list(self._each(check_footer, parts) if self._files.is_remote else map(check_footer, parts))
 
     def open(self, schema: pa.Schema, parts: Sequence[Part], what: str) -> ds.Dataset:
         """Return the parts as a dataset that streams."""
